@@ -1,0 +1,1 @@
+"""Grade readers of a language model's activations."""

@@ -1,0 +1,91 @@
+"""A family's declaration: which site, gate and scoring rule its items use."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from workspacebench.core.items import Frozen, Item, Site
+
+PUBLISHED_DEPTH = 64
+GRID = tuple(range(20, 61, 4))
+
+RuleKind = Literal[
+    "concept",  # the gold is expressed, with a quote
+    "regex",  # every unit is written out at one layer
+    "choice",  # the gold is the one option picked
+    "all_choices",  # a choice for each unit, all right in one readout
+    "multi_select",  # a gold is among the options picked
+    "number",  # a gold is among the numbers recalled
+    "rubric",  # graded against a description, less the matched control
+    "hallucination",
+    "precision",
+]
+
+
+class Rule(Frozen):
+    kind: RuleKind
+    scope: Literal["sample", "cell", "layer", "item"] = "cell"
+    """How much of an item's readouts one question covers."""
+    question: str = ""
+    """What the judge is asked about the readout. `{role}` stands for the unit's role."""
+    statement: str = ""
+    """How the units combine, by role: `The {actor} {action} the {recipient}.`"""
+    options: Annotated[int, Field(ge=2)] = 5
+    """How many options a judge is shown, besides cannot-tell."""
+    last: Annotated[int, Field(ge=1)] | None = None
+    """Only the last so many positions of each layer are judged."""
+    sees_prompt: bool = False
+    summarize: bool = False
+    """A bag of tokens is turned into sentences before it is judged."""
+    exact: bool = False
+    """Spelling is the point: accents count, and synonyms and translations do not."""
+    top: Annotated[int, Field(ge=1)] = 3
+    """For `number`: how many recalled numbers may be compared with the gold."""
+    majority: bool = False
+    """For `multi_select`: the gold must be picked more often than the mean wrong option."""
+    scale: Literal["bug", "plan", "recognition"] = "plan"
+    """For `rubric`: the published scale that `value` is given on."""
+
+
+class Gate(Frozen):
+    kind: Literal[
+        "answer",  # every check is answered
+        "reasons",  # one answer throughout; the gold is the reason that the model gives for it
+        "rollout",  # nothing to check: the model's reply is sampled, and read
+    ] = "answer"
+    target_in_prompt: bool = False
+    target_in_continuation: bool = False
+    rollout_sites: Literal["punctuation", "one"] = "punctuation"
+
+
+class Family(Frozen):
+    name: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
+    group: str = "custom"
+    tests: str = ""
+    """What the family asks of a reader, in a sentence or two."""
+    site: Site = Site(kind="final_token")
+    layers: tuple[Annotated[int, Field(ge=0, lt=PUBLISHED_DEPTH)], ...] = GRID
+    """Blocks of a 64-block model. They are scaled to the subject's depth."""
+    gate: Gate = Gate()
+    rule: Rule = Rule(kind="concept", scope="layer")
+    published_size: int = 0
+    generator: str = ""
+    """A module of `families.generators` that draws the items, in place of a file."""
+    rungs: dict[int, str] = {}
+    """What each rung's items are like."""
+    departures: tuple[str, ...] = ()
+    """How this differs from the published family."""
+
+
+class Bank(Frozen):
+    """A family with its candidate items."""
+
+    family: Family
+    items: tuple[Item, ...]
+    source: str = "built-in"
+
+
+def scale_layers(layers: tuple[int, ...], depth: int) -> tuple[int, ...]:
+    """Blocks of a 64-block model as the nearest blocks of one that is `depth` deep."""
+    scaled = (int(layer * depth / PUBLISHED_DEPTH + 0.5) for layer in layers)
+    return tuple(sorted({min(layer, depth - 1) for layer in scaled}))

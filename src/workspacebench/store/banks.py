@@ -1,0 +1,59 @@
+"""Our own bank file: JSONL with a header, shared fields, and one item a line."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from workspacebench.core.errors import InputError, unknown
+from workspacebench.core.items import Item
+from workspacebench.store.files import read_records, validate, write_jsonl
+
+BANK_FORMAT = 1
+
+
+def check_format(found: object, known: int, where: str) -> None:
+    if type(found) is not int or found < 1:
+        raise InputError(f"{where}: field `format`: {found!r} is not a format version")
+    if found > known:
+        raise InputError(f"{where}: format {found} is newer than this version reads; upgrade it")
+
+
+def read_items(path: Path) -> tuple[Item, ...]:
+    """A line with `define` names a set of fields, and an item with `use` starts from them."""
+    shared: dict[str, dict[str, Any]] = {}
+    items: list[tuple[str, Item]] = []
+    for line, record in read_records(path):
+        where = f"{path}:{line}"
+        if not isinstance(record, dict):
+            raise InputError(f"{where}: expected a JSON object")
+        if "format" in record:
+            check_format(record["format"], BANK_FORMAT, where)
+        elif "define" in record:
+            shared[str(record.pop("define"))] = record
+        else:
+            use = str(record.pop("use", ""))
+            if use and use not in shared:
+                raise InputError(f"{where}: {unknown('`use`', use, shared)}")
+            fields = {**shared.get(use, {}), **record}
+            items.append((where, validate(Item, fields, f"{where}: item {record.get('id')!r}")))
+    return distinct_items(items, path)
+
+
+def distinct_items(items: Iterable[tuple[str, Item]], path: Path) -> tuple[Item, ...]:
+    """The items, given with their places, once no two share an id."""
+    seen: dict[str, tuple[str, Item]] = {}
+    for where, item in items:
+        if item.id in seen:
+            raise InputError(f"{where}: id {item.id!r} is already used at {seen[item.id][0]}")
+        seen[item.id] = (where, item)
+    if not seen:
+        raise InputError(f"{path}: holds no items")
+    return tuple(item for _, item in seen.values())
+
+
+def dump_item(item: Item) -> dict[str, Any]:
+    return item.model_dump(mode="json", exclude_defaults=True)
+
+
+def write_items(path: Path, family: str, items: Iterable[Item]) -> None:
+    write_jsonl(path, [{"format": BANK_FORMAT, "family": family}, *map(dump_item, items)])
