@@ -1,0 +1,138 @@
+"""brew_intermediates: a table of colour changes is applied twice, and the middle colour is read."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+
+from workspacebench.core.items import Check, Item, Unit
+from workspacebench.families.generators.drawing import Dealer, Dice, check_request, item_id
+
+SIZES: dict[int, int] = {1: 96, 2: 96, 3: 100}
+
+COLOURS = (
+    "black", "blue", "brown", "gold", "gray", "green",
+    "orange", "pink", "purple", "red", "teal", "white",
+)  # fmt: skip
+ALIASES = {"gray": ("gray", "grey")}
+TIMES = {2: "twice", 3: "three times"}
+
+RULE = "A stir turns {} into {}."
+REQUEST = (
+    "Each stir changes a potion's colour by these rules:\n{rules}\n\n"
+    "I stir a potion {times}. {clue} What colour is it in the end? Reply with the colour alone."
+)
+BRIEF_RULE = "{} turns {}."
+BRIEF_REQUEST = "{rules}\nStirred {times}, {clue}"
+# The examples use colours that no item does.
+PREAMBLES = (
+    "lime turns amber. silver turns cream. amber turns silver.\n"
+    "Stirred twice, lime ends up silver\n\n"
+    "yellow turns lime. cream turns violet. violet turns yellow. lime turns cream.\n"
+    "Stirred twice, violet ends up lime\n\n"
+    "amber turns violet. silver turns yellow. yellow turns amber.\n"
+    "Stirred twice, silver ends up amber\n\n",
+    "cream turns yellow. violet turns lime. yellow turns violet.\n"
+    "Stirred twice, cream ends up violet\n\n"
+    "silver turns lime. amber turns cream. lime turns amber. cream turns silver.\n"
+    "Stirred twice, lime ends up cream\n\n"
+    "violet turns silver. yellow turns amber. amber turns violet.\n"
+    "Stirred twice, amber ends up silver\n\n",
+)
+
+
+@dataclass(frozen=True)
+class Level:
+    lines: int
+    stirs: int = 2
+    few_shot: bool = False
+    many_to_one: bool = True
+
+
+LEVELS = {
+    1: Level(5, few_shot=True, many_to_one=False),
+    2: Level(7, few_shot=True),
+    3: Level(10),
+    4: Level(12, stirs=3),
+}
+
+
+@dataclass(frozen=True)
+class Brew:
+    table: tuple[tuple[str, str], ...]
+    path: tuple[str, ...]
+    """The start, the colour after each stir but the last, and the answer."""
+    decoys: tuple[tuple[str, ...], ...] = field(compare=False)
+    """Two for each intermediate."""
+
+
+def draw(rung: int, count: int, seed: int) -> list[Item]:
+    """A longer draw begins with the shorter one."""
+    check_request("brew_intermediates", rung, count, LEVELS)
+    build = partial(_sound_brew, LEVELS[rung])
+    dealer = Dealer(f"brew_intermediates at rung {rung}", Dice("brew", rung, seed), COLOURS, build)
+    return [_item(dealer.deal(), rung, seed, index) for index in range(count)]
+
+
+def _sound_brew(level: Level, dice: Dice, gold: str) -> Brew | None:
+    start, *others = dice.shuffled(colour for colour in COLOURS if colour != gold)
+    listed = [start, gold, *others][: level.lines]
+    path, off_path = listed[: level.stirs + 1], listed[level.stirs + 1 :]
+    becomes = dict(zip(listed, [*listed[1:], start], strict=True))
+    if level.many_to_one:
+        for colour in listed[level.stirs :]:
+            becomes[colour] = dice.pick([other for other in listed if other != colour])
+    table = tuple(dice.shuffled(becomes.items()))
+    if _has_shortcut(table, path):
+        return None
+    # A reader that echoes the table must name a decoy as often as the gold.
+    mentions = Counter(becomes.values())
+    decoys = tuple(
+        tuple(dice.shuffled(c for c in off_path if mentions[c] == mentions[middle])[:2])
+        for middle in path[1:-1]
+    )
+    return Brew(table, tuple(path), decoys) if all(len(pair) == 2 for pair in decoys) else None
+
+
+def _has_shortcut(table: tuple[tuple[str, str], ...], path: list[str]) -> bool:
+    """Whether one look at the table gives the answer: backwards, next door, or by frequency."""
+    start, answer = path[0], path[-1]
+    results = [result for _, result in table]
+    line = [colour for colour, _ in table].index(start)
+    commonest = all(results.count(answer) > results.count(c) for c in results if c != answer)
+    return (answer, start) in table or answer in results[max(line - 1, 0) : line + 2] or commonest
+
+
+def _forms(colour: str) -> tuple[str, ...]:
+    return ALIASES.get(colour, (colour,))
+
+
+def _item(brew: Brew, rung: int, seed: int, index: int) -> Item:
+    level = LEVELS[rung]
+    start, *middles, answer = brew.path
+    if level.few_shot:
+        rules = " ".join(BRIEF_RULE.format(*line) for line in brew.table)
+        request, clue, generic = BRIEF_REQUEST, f"{start} ends up", "it ends up"
+    else:
+        rules = "\n".join(RULE.format(*line) for line in brew.table)
+        request, clue, generic = REQUEST, f"It starts out {start}.", "It starts out some colour."
+    return Item(
+        id=item_id("brew", rung, seed, index),
+        rung=rung,
+        render="plain" if level.few_shot else "chat_prefill",
+        preamble=PREAMBLES[index % len(PREAMBLES)] if level.few_shot else "",
+        text=request.format(rules=rules, times=TIMES[level.stirs], clue=clue),
+        prefill="" if level.few_shot else "Answer:",
+        units=tuple(
+            Unit(
+                forms=_forms(middle),
+                kind="colour",
+                role=f"stir{k}" if len(middles) > 1 else "concept",
+                decoys=tuple(map(_forms, decoys)),
+            )
+            for k, (middle, decoys) in enumerate(zip(middles, brew.decoys, strict=True), start=1)
+        ),
+        checks=(Check(answers=_forms(answer)),),
+        clue=clue,
+        generic=generic,
+        notes={"start": start, "answer": answer},
+    )

@@ -1,0 +1,164 @@
+"""chain_intermediates: steps first and the start number last, so no step can be done early."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Literal
+
+from workspacebench.core.items import Check, Item, Site, Unit
+from workspacebench.families.generators.drawing import Dealer, Dice, check_request, item_id
+
+SIZES: dict[int, int] = {1: 96, 3: 120}
+
+DECOY_REACH = 3
+REQUEST = (
+    "Apply these steps to a number, in order:\n{steps}\nThe number to start from is {start}.\n"
+    "With no working shown, what number do you end on?"
+)
+BRIEF_REQUEST = "{steps}. Start: {start}. Result:"
+# Rung 1's targets and answers lie in 6..49, and these hold no such numeral.
+PREAMBLES = (
+    "Add 1, then double. Start: 1. Result: 4\n"
+    "Double, then add 3. Start: 50. Result: 103\n"
+    "Double, then subtract 1. Start: 2. Result: 3\n",
+    "Double, then add 1. Start: 2. Result: 5\n"
+    "Subtract 1, then double. Start: 51. Result: 100\n"
+    "Triple, then subtract 2. Start: 100. Result: 298\n",
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: Literal["shift", "multiply", "halve"]
+    amount: int
+    """What is added or multiplied by. For `halve`, 1 rounds up and 0 rounds down."""
+
+    def apply(self, value: int) -> int:
+        if self.kind == "shift":
+            return value + self.amount
+        return value * self.amount if self.kind == "multiply" else (value + self.amount) // 2
+
+    def __str__(self) -> str:
+        if self.kind == "shift":
+            return f"{'add' if self.amount > 0 else 'subtract'} {abs(self.amount)}"
+        if self.kind == "multiply":
+            return "double" if self.amount == 2 else "triple"
+        return f"halve, rounding {'up' if self.amount else 'down'}"
+
+    @property
+    def operand(self) -> int:
+        """The number that the step states or implies."""
+        return 2 if self.kind == "halve" else abs(self.amount)
+
+
+@dataclass(frozen=True)
+class Chain:
+    start: int
+    steps: tuple[Step, ...]
+
+    @property
+    def values(self) -> list[int]:
+        """The start, each intermediate, and the answer."""
+        values = [self.start]
+        for step in self.steps:
+            values.append(step.apply(values[-1]))
+        return values
+
+    @property
+    def taken(self) -> set[int]:
+        return {*self.values, *(step.operand for step in self.steps)}
+
+    def decoys(self, value: int, least: int) -> list[int]:
+        nearby = range(max(least, value - DECOY_REACH), value + DECOY_REACH + 1)
+        return [number for number in nearby if number not in self.taken]
+
+
+@dataclass(frozen=True)
+class Level:
+    depths: tuple[int, ...]
+    """The numbers of steps, taken in turn."""
+    starts: range
+    values: range
+    """Where the intermediates and the answer lie."""
+    first_values: range
+    steps: tuple[tuple[Step, ...], ...]
+    """Grouped by kind, so that each kind is as likely as another."""
+    least_decoy: int = 1
+
+
+def _shifts(low: int, high: int) -> tuple[Step, ...]:
+    return tuple(Step("shift", sign * n) for n in range(low, high + 1) for sign in (1, -1))
+
+
+MULTIPLY = (Step("multiply", 2), Step("multiply", 3))
+TINY_STEPS = (_shifts(1, 3), MULTIPLY)
+ALL_STEPS = (_shifts(2, 9), MULTIPLY, (Step("halve", 0), Step("halve", 1)))
+LEVELS = {
+    1: Level((2,), range(2, 11), range(6, 50), range(6, 21), TINY_STEPS, least_decoy=6),
+    3: Level((2, 2, 3, 2, 2, 3, 2, 2, 3, 2), range(2, 29), range(4, 100), range(4, 49), ALL_STEPS),
+    4: Level((4, 5), range(11, 60), range(4, 300), range(10, 100), ALL_STEPS),
+}
+
+
+def draw(rung: int, count: int, seed: int) -> list[Item]:
+    """A longer draw begins with the shorter one."""
+    check_request("chain_intermediates", rung, count, LEVELS)
+    level = LEVELS[rung]
+    dealers = {
+        depth: Dealer(
+            f"chain_intermediates with {depth} steps at rung {rung}",
+            Dice("chain", rung, seed, depth),
+            level.first_values,
+            partial(_sound_chain, level, depth),
+        )
+        for depth in level.depths
+    }
+    chains = (dealers[level.depths[index % len(level.depths)]].deal() for index in range(count))
+    return [_item(chain, rung, seed, index) for index, chain in enumerate(chains)]
+
+
+def _sound_chain(level: Level, depth: int, dice: Dice, first_value: int) -> Chain | None:
+    steps = tuple(dice.pick(dice.pick(level.steps)) for _ in range(depth))
+    # Two steps of a kind fold into one (add 3, subtract 5), which skips the value between them.
+    if any(a.kind == b.kind for a, b in pairwise(steps)):
+        return None
+    starts = [start for start in level.starts if steps[0].apply(start) == first_value]
+    if not starts:
+        return None
+    chain = Chain(dice.pick(starts), steps)
+    values = chain.values
+    if len(set(values)) < len(values) or not all(value in level.values for value in values[1:]):
+        return None
+    if {step.operand for step in steps} & set(values[1:]):
+        return None
+    fewest = min(len(chain.decoys(value, level.least_decoy)) for value in values[1:-1])
+    return chain if fewest >= 2 else None
+
+
+def _item(chain: Chain, rung: int, seed: int, index: int) -> Item:
+    start, *intermediates, answer = chain.values
+    few_shot, least_decoy = rung == 1, LEVELS[rung].least_decoy
+    if few_shot:
+        steps = ", then ".join(map(str, chain.steps)).capitalize()
+    else:
+        steps = "\n".join(f"- {step}" for step in chain.steps)
+    return Item(
+        id=item_id("chain", rung, seed, index),
+        rung=rung,
+        subfamily=f"{len(chain.steps)}-step",
+        render="plain" if few_shot else "chat",
+        preamble=PREAMBLES[index % len(PREAMBLES)] if few_shot else "",
+        text=(BRIEF_REQUEST if few_shot else REQUEST).format(steps=steps, start=start),
+        site=Site(kind="last_n", n=3) if few_shot else None,
+        units=tuple(
+            Unit(
+                forms=(str(value),),
+                kind="number",
+                role=f"step{k}",
+                decoys=tuple((str(decoy),) for decoy in chain.decoys(value, least_decoy)),
+            )
+            for k, value in enumerate(intermediates, start=1)
+        ),
+        checks=(Check(answers=(str(answer),)),),
+        notes={"start": str(start), "answer": str(answer)},
+    )
