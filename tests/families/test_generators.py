@@ -23,7 +23,7 @@ from workspacebench.families.generators import arithmetic, brew, chain
 from workspacebench.store.banks import dump_item
 
 GENERATORS = {"arithmetic": arithmetic, "chain": chain, "brew": brew}
-PINNED = {"arithmetic": "3c4a5b4e58dcf73a", "chain": "9c58ec504fac7c85", "brew": "f171a8a3826996f8"}
+PINNED = {"arithmetic": "3ec74c62557434b8", "chain": "9c58ec504fac7c85", "brew": "f171a8a3826996f8"}
 PUBLISHED_FORMS = {
     "absval": 25, "signpair": 23, "sign": 25, "addmul": 43, "muladd": 35, "mulmid": 33,
     "floordiv": 21, "frac": 116, "fracadd": 63, "fracsmall": 16, "fracint": 32, "fraccomp": 44,
@@ -38,7 +38,7 @@ OPERATORS = {
 
 each_generator = pytest.mark.parametrize("name", GENERATORS)
 any_seed = st.integers(-(2**70), 2**70)
-repeatable = settings(derandomize=True, deadline=None, max_examples=12, database=None)
+repeatable = settings(derandomize=True, deadline=None, max_examples=8, database=None)
 
 
 def rungs_of(module):

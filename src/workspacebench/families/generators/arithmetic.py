@@ -69,7 +69,7 @@ def _sound_problems(form: Form, rung: int, dice: Dice, target: int) -> Problems 
     targets = [Fraction(_numeral(value)) for problem in problems for value in problem.targets]
     operands = [int(numeral) for numeral in re.findall(r"\d+", problems[0].expression)]
     answers = [abs(problem.answer) for problem in problems]
-    if any(_near(abs(t), known, tolerance) for t in targets for known in operands + answers):
+    if any(_near(abs(t), Fraction(n), tolerance) for t in targets for n in operands + answers):
         return None
     if any(_near(a, b, tolerance) for a, b in combinations(targets, 2)):
         return None
@@ -78,7 +78,7 @@ def _sound_problems(form: Form, rung: int, dice: Dice, target: int) -> Problems 
     return problems
 
 
-def _near(a: Fraction, b: Fraction | int, tolerance: Fraction) -> bool:
+def _near(a: Fraction, b: Fraction, tolerance: Fraction) -> bool:
     """Whether one value would be accepted for both: their two windows overlap."""
     return abs(a - b) <= tolerance * (abs(a) + abs(b))
 

@@ -195,7 +195,7 @@ FORMS: dict[int, tuple[Form, ...]] = {
         Form({"addmul": 30}, range(6, 16), _small_addmul, exact=True),
     ),
     2: (
-        Form({"muladd": 32}, _products(3, 12)[1:-7], _medium_muladd, exact=True),
+        Form({"muladd": 32}, _products(3, 12), _medium_muladd, exact=True),
         Form({"addmul": 32}, range(11, 46), _medium_addmul, exact=True),
         Form({"submul": 32}, range(6, 31), _medium_submul, exact=True),
     ),
