@@ -26,9 +26,16 @@ class StoppedEarly(BenchError):
     exit_code = 4
 
 
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """Up to three of `valid` that look like `name`, or nothing."""
+    by_lower = {candidate.lower(): candidate for candidate in valid}
+    near = difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.5)
+    return ", ".join(by_lower[candidate] for candidate in near)
+
+
 def unknown(what: str, name: str, valid: Iterable[str]) -> InputError:
     """The error for a name that is not among `valid`, with the nearest ones."""
     names = list(valid)
-    near = difflib.get_close_matches(name.lower(), names, n=3, cutoff=0.5)
-    hint = f"did you mean {', '.join(near)}?" if near else f"choose from {', '.join(names)}"
+    near = nearest(name, names)
+    hint = f"did you mean {near}?" if near else f"choose from {', '.join(names)}"
     return InputError(f"unknown {what} {name!r}; {hint}")

@@ -1,10 +1,13 @@
 """A family's declaration: which site, gate and scoring rule its items use."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
 from workspacebench.core.items import Frozen, Item, Site
+from workspacebench.core.readouts import Row
 
 PUBLISHED_DEPTH = 64
 GRID = tuple(range(20, 61, 4))
@@ -77,12 +80,18 @@ class Family(Frozen):
     """How this differs from the published family."""
 
 
-class Bank(Frozen):
+@dataclass(frozen=True)
+class Bank:
     """A family with its candidate items."""
 
     family: Family
     items: tuple[Item, ...]
     source: str = "built-in"
+    tokens: Mapping[tuple[str, int], str] = field(default_factory=dict)
+    """(id, position) -> the token read there, where the bank records it."""
+    reference: tuple[Row, ...] = ()
+    """The J-lens readouts that the `precision` rule compares with."""
+    reference_name: str = ""
 
 
 def scale_layers(layers: tuple[int, ...], depth: int) -> tuple[int, ...]:

@@ -89,7 +89,7 @@ class Check(Frozen):
     lead: str = ""
     """Text that comes just before the reply."""
     rivals: tuple[Text, ...] = ()
-    """Wrong options. `{options}` in `ask` or `lead` lists them, with the answer first, then last."""
+    """Wrong options. `{options}` in `ask` or `lead` lists them, the answer first and then last."""
 
     @model_validator(mode="after")
     def _lists_its_options(self) -> Self:
@@ -124,6 +124,8 @@ class Item(Frozen):
     input_ids: tuple[int, ...] = ()
     site: Site | None = None
     """In place of the family's."""
+    marks: dict[int, int] = {}
+    """For a rollout: each read position, and where in `assistant` its token ends."""
 
     units: tuple[Unit, ...] = ()
     checks: tuple[Check, ...] = ()

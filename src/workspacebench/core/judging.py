@@ -87,6 +87,9 @@ class Judge(Protocol):
 
     def supports(self, task: Task) -> bool: ...
 
+    def is_free(self, task: Task) -> bool:
+        """Whether it answers with no model. Floors are judged on a sample of items if not."""
+
     def answer(self, questions: Sequence[Question]) -> list[Verdict | None]:
         """A verdict for each question, in order. None is unjudged, which is never a miss."""
 

@@ -146,7 +146,9 @@ def read_records(path: Path) -> Iterator[tuple[int, Any]]:
             yield from _document_records(path)
             return
         if len(line) > MAX_LINE_CHARS:
-            raise InputError(f"{path}:{number}: longer than the limit of {MAX_LINE_CHARS >> 20} MiB")
+            raise InputError(
+                f"{path}:{number}: longer than the limit of {MAX_LINE_CHARS >> 20} MiB"
+            )
         first = False
         yield number, _parse(line.rstrip("\n"), path, number)
 

@@ -1,0 +1,173 @@
+"""One reader's score on one family: the published `results.json`, with ours under `extras`."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+RESULTS_FORMAT = 1
+MIN_ITEMS = 20
+"""A family with fewer gated items is not measurable."""
+
+Interval = tuple[float, float]
+Status = Literal[
+    "measured",  # the only status that enters an overall figure
+    "not_measurable",  # too few items
+    "incomplete",  # cells are missing or unjudged; see the bounds
+    "weak_judge",  # the judge errs too often on this rule
+    "not_judged",  # this judge cannot apply the rule, or the rule does not suit this reader
+]
+FloorName = Literal["lucky_guess", "prompt_only", "prompt_echo", "shuffled", "final_layer"]
+
+
+class Record(BaseModel):
+    """Immutable. Unknown fields are ignored, so that the published tool's files load too."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore")
+
+
+class Scores(Record):
+    """`value` and `net` for a floor, a layer or a subset. None is undefined, and never 0."""
+
+    value: float | None = None
+    ci95: Interval | None = None
+    net: float | None = None
+    net_ci95: Interval | None = None
+    n: int = 0
+
+
+class JudgeError(Record):
+    """How often the judge is wrong on one rule, from `wsb calibrate`."""
+
+    false_pass: float
+    false_pass_ci95: Interval
+    n_wrong: int
+    false_fail: float
+    false_fail_ci95: Interval
+    n_right: int
+    n_unjudged: int = 0
+
+    @property
+    def weak(self) -> bool:
+        return self.false_pass > 0.05 or self.false_fail > 0.20
+
+
+class Estimate(Record):
+    value: float | None = None
+    ci95: Interval | None = None
+    n: int = 0
+
+
+class Extras(Record):
+    format: int = RESULTS_FORMAT
+    status: Status = "measured"
+    reason: str = ""
+    """Why the status is not `measured`, in a sentence."""
+    net: float | None = None
+    net_ci95: Interval | None = None
+    n_net: int = 0
+    """Items that have foils or a control."""
+    foil_rate: float | None = None
+    bounds: Interval | None = None
+    """The least and the most that `value` can be, where cells are unjudged."""
+    net_bounds: Interval | None = None
+    provisional: Scores | None = None
+    """The figures of a family that is not measurable. They are no result."""
+    by_layer: dict[int, Scores] = {}
+    best_layer: Scores | None = None
+    """At one layer, which for each item was chosen on other items."""
+    by_rung: dict[int, Scores] = {}
+    floors: dict[FloorName, Scores] = {}
+    cells_per_item: float | None = None
+    words_per_cell: float | None = None
+    distinct_share: float | None = None
+    """Of all readouts. A reader that has collapsed is near 0."""
+    details: dict[str, Estimate] = {}
+    """A rule's further figures, such as `assert_share` and `recall`."""
+    judge_error: JudgeError | None = None
+    steered: float | None = None
+    steered_ci95: Interval | None = None
+    n_steered: int = 0
+    steering: dict[str, Estimate] = {}
+    """The controls beside `steered`."""
+    steering_reason: str = ""
+    """The step that failed, where `steered` is not measurable."""
+
+
+class Numbers(Record):
+    metric: str
+    value: float | None = None
+    ci95: Interval | None = None
+    chance: float | None = None
+    chance_label: str | None = None
+    higher_is_better: bool = True
+    extras: Extras = Extras()
+
+
+class Counts(Record):
+    n_expected_cells: int = 0
+    n_missing_cells: int = 0
+    n_unjudged_cells: int = 0
+    n_empty_cells: int = 0
+    skipped_rows: int = 0
+    spend_usd: float = 0.0
+
+
+class Config(Record):
+    judge_model: str = ""
+    prompt_version: str = ""
+    judge: str = ""
+    """As `--judge` takes it."""
+    judge_settings: dict[str, str] = {}
+    group: str = ""
+    rule: str = ""
+    reader: str = ""
+    reader_settings: dict[str, str] = {}
+    readout_kind: Literal["tokens", "samples", ""] = ""
+    model: str = ""
+    bank_hash: str = ""
+    """Over the items that were scored. Two results compare only where it is the same."""
+    gated: bool = False
+    layers: tuple[int, ...] = ()
+    reference: str = ""
+    """The J-lens that precision and recall are measured against."""
+
+
+class Evidence(Record):
+    """A cell that decided an item. `pos` is None where a layer's cells were judged together."""
+
+    layer: int | None = None
+    pos: int | None = None
+    quote: str = ""
+    denied: bool = False
+
+
+class ItemResult(Record):
+    id: str = ""
+    cluster: str = ""
+    """Intervals resample whole clusters."""
+    rung: int = 0
+    gold: tuple[str, ...] = ()
+    control: bool = False
+    value: float | None = None
+    """The family's `value` is the mean of these, weighted by `weight`. None is not scored."""
+    weight: float = 1.0
+    net: float | None = None
+    """The family's `net` is the plain mean of these."""
+    unjudged: bool = False
+    missing: bool = False
+    evidence: tuple[Evidence, ...] = ()
+    foils_named: tuple[str, ...] = ()
+
+
+class Results(Record):
+    schema_version: int = 1
+    family: str
+    complete: bool = False
+    """Every cell of every item was there, and was judged."""
+    pinned_instrument: bool = False
+    """The judge is the release's."""
+    config: Config = Config()
+    n_items: int = 0
+    counts: Counts = Counts()
+    numbers: Numbers
+    rows: tuple[ItemResult, ...] = ()

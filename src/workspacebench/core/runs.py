@@ -1,0 +1,85 @@
+"""What a run records: its settings, and the gate's decision on each candidate."""
+
+from typing import Any, Literal
+
+from workspacebench.core.family import Family
+from workspacebench.core.items import Item
+from workspacebench.core.results import Record
+
+RUN_FORMAT = 1
+GATE_FORMAT = 1
+
+Reason = Literal[
+    "leak",  # the intermediate is in the prompt
+    "wrong_answer",
+    "stated",  # the model's continuation states the intermediate
+    "several_paths",  # the samples do not agree on one answer
+    "shortcut",  # it is still answered with the clue made generic
+    "single_token",  # no form of a multi-token target is several tokens
+    "no_reason",  # the model's explanations give none of the listed reasons
+    "twin",  # its twin was dropped, or got the same verdict
+    "unreadable",  # too long for the model, or the read site is not in it
+    "unused",  # it passed, but the tier did not need it
+    "not_tried",  # the tier had enough items, or had spent its tries
+]
+
+
+class Decision(Record):
+    """One line of `gate/<family>.jsonl`."""
+
+    id: str
+    kept: bool
+    reason: Reason | None = None
+    detail: str = ""
+    item: Item
+    """Where it is kept, as it is read and scored: the model's own rhyme or rollout is filled in."""
+    answer: str = ""
+    """What the model gave for the first check."""
+    tokens: tuple[str, ...] = ()
+    """The rendered prompt of a kept item, as each token's text."""
+    positions: tuple[int, ...] = ()
+    """The read sites, as a readouts file numbers them. Negative ones count from the end."""
+
+
+class GatedFamily(Record):
+    """A family's candidates on one model."""
+
+    family: Family
+    model: str = ""
+    depth: int = 0
+    gated: bool = True
+    """False under `--no-gate`, where every item that can be read is kept."""
+    key: str = ""
+    """A hash of everything that the decisions depend on."""
+    decisions: tuple[Decision, ...] = ()
+
+    @property
+    def kept(self) -> tuple[Decision, ...]:
+        return tuple(decision for decision in self.decisions if decision.kept)
+
+    @property
+    def tried(self) -> tuple[Decision, ...]:
+        return tuple(decision for decision in self.decisions if decision.reason != "not_tried")
+
+
+class RunInfo(Record):
+    """`run.json`."""
+
+    format: int = RUN_FORMAT
+    command: str = ""
+    """A `wsb` line that repeats the run."""
+    settings: dict[str, Any] = {}
+    model: str = ""
+    revision: str | None = None
+    model_hash: str = ""
+    depth: int = 0
+    device: str = ""
+    dtype: str = ""
+    seed: int = 0
+    bank_hash: str = ""
+    families: tuple[str, ...] = ()
+    readers: dict[str, dict[str, str]] = {}
+    """By the name of its folder: the checkpoint, estimator and the like."""
+    versions: dict[str, str] = {}
+    seconds: dict[str, float] = {}
+    """By stage, for the latest invocation."""

@@ -1,0 +1,1 @@
+"""The families of questions: declarations, items, generators and the published layouts."""

@@ -1,0 +1,118 @@
+"""The built-in families, and a user's own from a declaration file."""
+
+import importlib
+import tomllib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+
+from workspacebench.core.errors import InputError, unknown
+from workspacebench.core.family import Bank, Family
+from workspacebench.core.items import Item
+from workspacebench.store.banks import BANK_FORMAT, check_format, distinct_items, read_items
+from workspacebench.store.files import read_text, validate
+
+DATA = Path(__file__).parent / "data"
+GENERATORS = ("arithmetic", "brew", "chain")
+GROUPS = (
+    "basic_single_token",
+    "basic_multi_token",
+    "computational",
+    "safety",
+    "association",
+    "bag_of_words",
+    "logical",
+    "precision",
+)
+_GROUP_ALIASES = {"single_token": GROUPS[0], "multi_token": GROUPS[1]}
+
+
+def _read_declaration(path: Path) -> tuple[Family, list[object]]:
+    try:
+        fields = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from error
+    check_format(fields.pop("format", BANK_FORMAT), BANK_FORMAT, str(path))
+    inline = fields.pop("items", [])
+    if not isinstance(inline, list):
+        raise InputError(f"{path}: field `items`: write each item as an [[items]] table")
+    return validate(Family, fields, str(path)), inline
+
+
+@cache
+def built_in() -> dict[str, Family]:
+    """By name, in the order of their groups."""
+    families = [_read_declaration(path)[0] for path in sorted(DATA.glob("*.toml"))]
+    return {f.name: f for f in sorted(families, key=lambda f: GROUPS.index(f.group))}
+
+
+def plain_name(name: str) -> str:
+    return name.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def family_named(name: str) -> Family:
+    if plain_name(name) not in built_in():
+        raise unknown("family", name, built_in())
+    return built_in()[plain_name(name)]
+
+
+def expand(names: Iterable[str]) -> list[str]:
+    """Names of families or groups, as family names. A path to a declaration stays as it is."""
+    families = built_in()
+    found: list[str] = []
+    for name in names:
+        plain = plain_name(name)
+        group = _GROUP_ALIASES.get(plain, plain.removesuffix("_group"))
+        if name.lower().endswith(".toml"):
+            found.append(name)
+        elif plain in families:  # `association` is a family first; the group is `association-group`
+            found.append(plain)
+        elif group in (*GROUPS, "all"):
+            found += [f.name for f in families.values() if group in (f.group, "all")]
+        else:
+            raise unknown("family", name, [*families, "single-token", *GROUPS[1:]])
+    return list(dict.fromkeys(found))
+
+
+def sizes(generator: str) -> dict[int, int]:
+    """How many items of each rung a generator puts in the built-in bank."""
+    counts: dict[int, int] = _generator(generator).SIZES
+    return counts
+
+
+def draw(generator: str, rung: int, count: int, seed: int) -> list[Item]:
+    items: list[Item] = _generator(generator).draw(rung, count, seed)
+    return items
+
+
+def _generator(name: str) -> ModuleType:
+    if name not in GENERATORS:
+        raise unknown("generator", name, GENERATORS)
+    return importlib.import_module(f"workspacebench.families.generators.{name}")
+
+
+def _load(path: Path, source: str) -> Bank:
+    family, inline = _read_declaration(path)
+    if family.generator:
+        counts = sizes(family.generator).items()
+        items = tuple(i for rung, count in counts for i in draw(family.generator, rung, count, 0))
+    elif inline:
+        places = [f"{path}: item {number}" for number in range(1, len(inline) + 1)]
+        checked = ((at, validate(Item, item, at)) for at, item in zip(places, inline, strict=True))
+        items = distinct_items(checked, path)
+    else:
+        items = read_items(path.with_suffix(".jsonl"))
+    return Bank(family, items, source)
+
+
+@cache
+def _built_in_bank(name: str) -> Bank:
+    return _load(DATA / f"{name}.toml", "built-in")
+
+
+def load_family(name: str) -> Bank:
+    """A built-in family, or `my.toml`, whose items are inline or in `my.jsonl` beside it."""
+    if name.lower().endswith(".toml"):
+        return _load(Path(name), name)
+    return _built_in_bank(family_named(name).name)

@@ -1,0 +1,1 @@
+"""Judges: they answer a scoring rule's questions about readouts."""

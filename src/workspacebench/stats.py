@@ -1,0 +1,71 @@
+"""Rates with 95% intervals."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workspacebench.core.results import Interval
+
+DRAWS = 1000
+_Z = 1.959964
+
+
+class Observation(NamedTuple):
+    """One item's share of a rate. Items of one cluster are resampled together."""
+
+    cluster: str
+    total: float
+    count: float = 1.0
+
+
+def rate(observations: Sequence[Observation]) -> float | None:
+    """None where there is nothing under it."""
+    count = math.fsum(observation.count for observation in observations)
+    return math.fsum(observation.total for observation in observations) / count if count else None
+
+
+def _resampled(
+    observations: Sequence[Observation], rng: np.random.Generator
+) -> NDArray[np.float64]:
+    """[DRAWS, 2]: each draw's total and count."""
+    names, index = np.unique([o.cluster for o in observations], return_inverse=True)
+    sums = np.zeros((len(names), 2))
+    np.add.at(sums, index, [(o.total, o.count) for o in observations])
+    return np.stack([sums[rng.integers(len(sums), size=len(sums))].sum(0) for _ in range(DRAWS)])
+
+
+def _percentiles(draws: NDArray[np.float64]) -> Interval:
+    low, high = np.percentile(draws, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def interval(observations: Sequence[Observation]) -> Interval | None:
+    """Percentile bootstrap over clusters. None with fewer than two, which show no spread."""
+    observations = [observation for observation in observations if observation.count]
+    if len({observation.cluster for observation in observations}) < 2:
+        return None
+    totals, counts = _resampled(observations, np.random.default_rng(0)).T
+    return _percentiles(totals / counts)
+
+
+def mean_interval(strata: Sequence[Sequence[Observation]]) -> Interval | None:
+    """For the unweighted mean of several rates, each resampled apart."""
+    if not strata or any(len({o.cluster for o in stratum}) < 2 for stratum in strata):
+        return None
+    rng = np.random.default_rng(0)
+    draws = [_resampled(stratum, rng) for stratum in strata]
+    return _percentiles(np.mean([draw[:, 0] / draw[:, 1] for draw in draws], axis=0))
+
+
+def wilson(hits: float, n: int) -> Interval | None:
+    """For a share of independent trials. Unlike a bootstrap it has width at 0 and at 1."""
+    if not n:
+        return None
+    share, z2 = hits / n, _Z**2 / n
+    half = _Z * math.sqrt(share * (1 - share) / n + z2 / (4 * n))
+    return max(0.0, (share + z2 / 2 - half) / (1 + z2)), min(
+        1.0, (share + z2 / 2 + half) / (1 + z2)
+    )

@@ -1,0 +1,1 @@
+"""The model under study: loading, rendering, capture and sampling."""

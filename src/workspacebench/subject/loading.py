@@ -1,0 +1,124 @@
+"""Loading a model by name or folder, on the device and in the dtype that run it fastest."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+import transformers
+from huggingface_hub import scan_cache_dir
+from huggingface_hub.errors import CacheNotFound
+
+from workspacebench.core.errors import InputError, nearest, unknown
+from workspacebench.subject.model import Subject
+
+logger = logging.getLogger(__name__)
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_DTYPES |= {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    kind, _, index = name.lower().partition(":")
+    if kind not in ("cpu", "cuda", "mps") or (index and not index.isdecimal()):
+        raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:0", "mps"])
+    count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available())}
+    if int(index or 0) >= count[kind]:
+        raise InputError(f"device {name!r} is not available on this machine; try --device cpu")
+    return torch.device(name.lower())
+
+
+def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    """bf16 only where the hardware has it: emulated, it is several times slower than fp32."""
+    if name != "auto":
+        if name.lower() not in _DTYPES:
+            raise unknown("dtype", name, ["auto", *_DTYPES])
+        return _DTYPES[name.lower()]
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_amx_tile_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def _free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    limit = _CGROUP_LIMIT.read_text().strip() if _CGROUP_LIMIT.exists() else "max"
+    return min(psutil.virtual_memory().available, int(limit) if limit.isdecimal() else 1 << 62)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def load_config(name: str) -> Any:
+    try:
+        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        if Path(name).exists() or (isinstance(error, ValueError) and "epo id" not in str(error)):
+            raise InputError(f"cannot load the model {name!r}: {_first_line(error)}") from error
+        try:
+            cached = [repo.repo_id for repo in scan_cache_dir().repos if repo.repo_type == "model"]
+        except CacheNotFound:
+            cached = []
+        near = nearest(name, cached)
+        raise InputError(
+            f"unknown model {name!r}: it is not a folder, and the Hub did not give it (misspelt,"
+            f" private or offline){f'; did you mean {near}?' if near else ''}"
+        ) from error
+
+
+def _model_class(name: str, config: Any) -> Any:
+    if not getattr(config, "is_encoder_decoder", False):
+        if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            return transformers.AutoModelForCausalLM
+        if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            return transformers.AutoModelForImageTextToText
+    raise InputError(f"{name}: a {config.model_type!r} model is not a causal language model")
+
+
+def _check_fits(
+    name: str, auto: Any, config: Any, device: torch.device, dtype: torch.dtype
+) -> None:
+    with torch.device("meta"):
+        count = auto.from_config(config).num_parameters()
+    needed, free = count * dtype.itemsize, _free_bytes(device)
+    if needed > free:
+        hint = "; --dtype bfloat16 halves that" if dtype.itemsize > 2 else ""
+        raise InputError(
+            f"{name} is too large: its {count / 1e9:.1f}B parameters need {needed / 1e9:.1f} GB,"
+            f" and {device} has {free / 1e9:.1f} GB free{hint}"
+        )
+
+
+def load_tokenizer(name: str) -> Any:
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{name}: cannot load its tokenizer: {_first_line(error)}") from error
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"{name}: it has no tokenizer files")
+    return tokenizer
+
+
+def load_subject(name: str, device: str = "auto", dtype: str = "auto") -> Subject:
+    place = choose_device(device)
+    precision = choose_dtype(dtype, place)
+    config = load_config(name)
+    auto = _model_class(name, config)
+    _check_fits(name, auto, config, place, precision)
+    tokenizer = load_tokenizer(name)
+    logger.info("Loading %s on %s in %s", name, place, str(precision).removeprefix("torch."))
+    try:
+        model, report = auto.from_pretrained(
+            name, dtype=precision, device_map=place, output_loading_info=True
+        )
+    except Exception as error:  # each weight format has its own errors, with no common base
+        raise InputError(f"{name}: cannot load its weights: {_first_line(error)}") from error
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{name}: the checkpoint lacks {len(missing)} tensors, as {missing[0]}")
+    return Subject(model.eval().requires_grad_(False), tokenizer, name)

@@ -1,0 +1,217 @@
+"""Batched forward passes that compute each shared prefix once."""
+
+import copy
+import inspect
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from transformers.cache_utils import Cache, DynamicCache, DynamicLayer
+
+from workspacebench.subject.model import BlockHook, Subject
+
+MIN_SHARED_TOKENS = 8
+_KEPT_PREFIX_TOKENS = 2048
+_WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
+
+
+class Push(NamedTuple):
+    """A vector [d_model] that is added to a block's output at one position."""
+
+    layer: int
+    position: int
+    vector: Tensor
+
+
+@dataclass(frozen=True)
+class Request:
+    ids: tuple[int, ...]
+    positions: tuple[int, ...] = (-1,)
+    """Whose residuals are wanted. Negative ones count from the end."""
+    shared: int = 0
+    """How many leading tokens other requests are likely to have too."""
+    pushes: tuple[Push, ...] = ()
+
+
+@dataclass
+class Batch:
+    """Rows of [padding, cached prefix, new tokens, padding]."""
+
+    cache: Any
+    mask: Tensor
+    """[rows, tokens so far]. It covers the cached tokens too."""
+
+
+class _DeepEnough(Exception):
+    """Stops a pass at the deepest block that is wanted."""
+
+
+class Passes:
+    """Runs requests for one stage of work. Its prefixes go stale if the weights change."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.batch_tokens = 1024 if subject.device.type == "cpu" else 8192
+        self.batch_rows = 32 if subject.device.type == "cpu" else 128
+        self._prefixes: OrderedDict[tuple[int, ...], Cache] = OrderedDict()
+        self._arguments = inspect.signature(subject.decoder.forward).parameters
+        self.shares_prefixes = self.pads_anywhere = False
+        self._try_shortcuts()
+
+    def _try_shortcuts(self) -> None:
+        """Take each shortcut only if it gives this model's plain result."""
+        ids = tuple(self.subject.renderer.encode("So, " + "1 mill, 2 rivers and 3 bridges; " * 4))
+        probes = [Request(ids[:14], shared=8), Request(ids[1:14], shared=10)]
+        last = [self.subject.depth - 1]
+        plain = torch.cat([self.residuals([probe], last)[0] for probe in probes])
+
+        def works() -> bool:
+            # An architecture may reject a copied or padded cache with any kind of error.
+            with suppress(Exception):
+                return self.subject.agree(torch.cat(self.residuals(probes, last)), plain)
+            return False
+
+        self.shares_prefixes = "cache" in self._arguments
+        self.shares_prefixes = self.shares_prefixes and works()
+        # Padding would count towards a window, and would pass through a recurrent state.
+        self.pads_anywhere = (
+            self.shares_prefixes
+            and "position_ids" in self._arguments
+            and not any(getattr(self.subject.config, name, None) for name in _WINDOWS)
+            and all(type(layer) is DynamicLayer for layer in self._prefix(ids[:8]).layers)
+        )
+        self.pads_anywhere = self.pads_anywhere and works()
+
+    def prefix_length(self, request: Request) -> int:
+        touched = [*request.positions, *(push.position for push in request.pushes)]
+        length = min([request.shared, *(position % len(request.ids) for position in touched)])
+        return length if self.shares_prefixes and length >= MIN_SHARED_TOKENS else 0
+
+    @torch.no_grad()
+    def _prefix(self, ids: tuple[int, ...]) -> Cache:
+        if ids not in self._prefixes:
+            tokens = torch.tensor([ids], device=self.subject.device)
+            output = self.subject.decoder(input_ids=tokens, use_cache=True)
+            self._prefixes[ids] = output.cache
+        self._prefixes.move_to_end(ids)
+        while len(self._prefixes) > 1 and sum(map(len, self._prefixes)) > _KEPT_PREFIX_TOKENS:
+            self._prefixes.popitem(last=False)
+        return self._prefixes[ids]
+
+    def batches(self, requests: Sequence[Request], slack: float = 0.25) -> Iterator[list[int]]:
+        """Indices of requests that can run together, with lengths within `slack` of each other."""
+
+        def kind(index: int) -> tuple[int, ...]:
+            request = requests[index]
+            return () if self.pads_anywhere else request.ids[: self.prefix_length(request)]
+
+        def length(index: int) -> int:
+            return len(requests[index].ids) - self.prefix_length(requests[index])
+
+        order = sorted(range(len(requests)), key=lambda index: (kind(index), length(index)))
+        for _, alike in groupby(order, key=kind):
+            batch: list[int] = []
+            for index in alike:
+                if batch and (
+                    len(batch) >= self.batch_rows
+                    or (len(batch) + 1) * length(index) > self.batch_tokens / min(1, 0.25 / slack)
+                    or length(index) > (1 + slack) * length(batch[0]) + 4
+                ):
+                    yield batch
+                    batch = []
+                batch.append(index)
+            yield batch
+
+    def start(self, prefixes: Sequence[tuple[int, ...]]) -> Batch:
+        """A batch whose rows have read `prefixes`."""
+        device, longest = self.subject.device, max(map(len, prefixes))
+        mask = [[0] * (longest - len(prefix)) + [1] * len(prefix) for prefix in prefixes]
+        cache: Cache | None = None
+        if longest and len(set(prefixes)) == 1:
+            cache = copy.deepcopy(self._prefix(prefixes[0]))
+            cache.reorder_cache(torch.zeros(len(prefixes), dtype=torch.long, device=device))  # type: ignore[arg-type]
+        elif longest:
+            cache = self._stacked(prefixes, longest)
+        return Batch(cache, torch.tensor(mask, dtype=torch.long, device=device))
+
+    def _stacked(self, prefixes: Sequence[tuple[int, ...]], longest: int) -> Cache:
+        known: dict[tuple[int, ...], Any] = {p: self._prefix(p) for p in set(prefixes) if p}
+        stacked = DynamicCache()
+        for index, example in enumerate(next(iter(known.values())).layers):
+            keys, values = (  # [rows, heads, longest, d_head]
+                part.new_zeros(len(prefixes), part.shape[1], longest, part.shape[3])
+                for part in (example.keys, example.values)
+            )
+            for row, prefix in enumerate(prefixes):
+                if prefix:
+                    keys[row, :, -len(prefix) :] = known[prefix].layers[index].keys[0]
+                    values[row, :, -len(prefix) :] = known[prefix].layers[index].values[0]
+            stacked.update(keys, values, index)
+        return stacked
+
+    def feed(self, batch: Batch, rows: Sequence[Sequence[int]], keep: bool) -> None:
+        """Run new tokens, padded on the right, where a causal model cannot see the padding."""
+        device, longest = self.subject.device, max(map(len, rows))
+        ids = torch.tensor([[*row, *[0] * (longest - len(row))] for row in rows], device=device)
+        real = torch.tensor([[1] * len(row) + [0] * (longest - len(row)) for row in rows])
+        batch.mask = torch.cat([batch.mask, real.to(device)], dim=1)
+        arguments: dict[str, Any] = {"use_cache": keep or batch.cache is not None}
+        if batch.cache is not None:
+            arguments["cache"] = batch.cache
+        if self.pads_anywhere:
+            arguments["attention_mask"] = batch.mask
+            arguments["position_ids"] = (batch.mask.cumsum(1) - 1).clamp(min=0)[:, -longest:]
+        output = self.subject.decoder(input_ids=ids, **arguments)
+        batch.cache = getattr(output, "cache", None) if keep else None
+
+    @torch.no_grad()
+    def residuals(
+        self,
+        requests: Sequence[Request],
+        layers: Sequence[int],
+        advance: Callable[[float], None] | None = None,
+    ) -> list[Tensor]:
+        """For each request, fp32 [layers, positions, d_model] on the CPU. No other cell is kept."""
+        results: dict[int, Tensor] = {}
+        for indices in self.batches(requests):
+            kept = self._capture([requests[index] for index in indices], layers)
+            results.update(zip(indices, kept, strict=True))
+            if advance:
+                advance(len(indices))
+        return [results[index] for index in range(len(requests))]
+
+    def _capture(self, requests: Sequence[Request], layers: Sequence[int]) -> Sequence[Tensor]:
+        cuts = [self.prefix_length(request) for request in requests]
+        rows = [row for row, request in enumerate(requests) for _ in request.positions]
+        columns = [
+            position % len(request.ids) - cut
+            for request, cut in zip(requests, cuts, strict=True)
+            for position in request.positions
+        ]
+        kept: dict[int, Tensor] = {}
+
+        def visit(layer: int, hidden: Tensor) -> Tensor:
+            for row, request in enumerate(requests):
+                for push in request.pushes:
+                    if push.layer == layer:
+                        column = push.position % len(request.ids) - cuts[row]
+                        hidden[row, column] += push.vector.to(hidden)
+            if layer in layers:
+                kept[layer] = hidden[rows, columns].float().cpu()
+            if layer == max(layers):
+                raise _DeepEnough
+            return hidden
+
+        visited = {*layers, *(push.layer for request in requests for push in request.pushes)}
+        hooks: dict[int, BlockHook] = {layer: partial(visit, layer) for layer in visited}
+        batch = self.start([r.ids[:cut] for r, cut in zip(requests, cuts, strict=True)])
+        with self.subject.hooked(hooks), suppress(_DeepEnough):
+            self.feed(batch, [r.ids[cut:] for r, cut in zip(requests, cuts, strict=True)], False)
+        cells = torch.stack([kept[layer] for layer in layers])
+        return cells.split([len(request.positions) for request in requests], dim=1)

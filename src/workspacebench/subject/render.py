@@ -1,0 +1,201 @@
+"""An item as token ids, with the character spans that read-site rules refer to."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError
+
+from workspacebench.core.errors import InputError
+from workspacebench.core.items import Item, Message
+
+Span = tuple[int, int]
+_SLOT = re.compile("\ue000(\\d+)\ue001")
+_FIXED_DATE = "01 Jan 2025"  # some templates print today's, and would change from day to day
+
+
+class _Piece(NamedTuple):
+    text: str
+    content: bool
+    """It is the item's text, in which a special token's name is only text."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: tuple[int, ...]
+    text: str = ""
+    offsets: tuple[Span, ...] = ()
+    """Each token's characters in `text`. A BOS has none."""
+    spans: dict[str, Span] = field(default_factory=dict)
+    """`user` (the last user turn, without the preamble), `suffix` and `assistant`."""
+    shared: int = 0
+    """How many leading tokens other items are likely to have too."""
+
+
+class Renderer:
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self._specials = [t.content for t in tokenizer.added_tokens_decoder.values() if t.special]
+        self._skeletons: dict[tuple[str, ...], list[str] | None] = {}
+
+    def encode(self, text: str) -> list[int]:
+        """With no BOS, and with special tokens' names as ordinary text."""
+        return self._tokenize([_Piece(text, True)])[0]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """As the tokens read inside a text. SentencePiece would drop a leading space."""
+        anchor, text = self._anchor
+        whole: str = self.tokenizer.decode([*anchor, *ids], clean_up_tokenization_spaces=False)
+        return whole[len(text) :]
+
+    @cached_property
+    def _anchor(self) -> tuple[list[int], str]:
+        ids = self.encode("a")
+        return ids, self.tokenizer.decode(ids)
+
+    @cached_property
+    def bos(self) -> tuple[int, ...]:
+        """The BOS, if the tokenizer or the template adds one. A turn marker is not a BOS."""
+        token = self.tokenizer.bos_token_id
+        if token is None:
+            return ()
+        if self.tokenizer("a")["input_ids"][0] == token:
+            return (token,)
+        chat = self.tokenizer("".join(self._skeleton(("user",)) or []), add_special_tokens=False)
+        once = chat["input_ids"][:1] == [token] and chat["input_ids"].count(token) == 1
+        return (token,) if once else ()
+
+    def _template(self, turns: Sequence[tuple[str, str]]) -> str:
+        if not self.tokenizer.chat_template:
+            lines = "".join(f"{role.title()}:\n{content}\n\n" for role, content in turns)
+            return f"{lines}Assistant:\n"
+        text: str = self.tokenizer.apply_chat_template(
+            [{"role": role, "content": content} for role, content in turns],
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=False,
+            date_string=_FIXED_DATE,
+        )
+        return text
+
+    def _skeleton(self, roles: tuple[str, ...]) -> list[str] | None:
+        """The template's own text around each turn; None if it refuses or drops a turn."""
+        if roles not in self._skeletons:
+            try:
+                text = self._template([(role, f"\ue000{i}\ue001") for i, role in enumerate(roles)])
+            except TemplateError:
+                text = ""
+            parts = _SLOT.split(text)
+            whole = parts[1::2] == [str(i) for i in range(len(roles))]
+            self._skeletons[roles] = parts[::2] if whole else None
+        return self._skeletons[roles]
+
+    @cached_property
+    def _trims(self) -> bool:
+        return "\ue000 " not in self._template([("user", "\ue000 ")])
+
+    def _chat(self, turns: list[Message]) -> list[_Piece]:
+        """Ends with the last turn's content, then the text that opens the reply."""
+        skeleton = self._skeleton(tuple(turn.role for turn in turns))
+        if skeleton is None and len(turns) > 1 and turns[0].role == "system":
+            merged = Message(role="user", content=f"{turns[0].content}\n\n{turns[1].content}")
+            return self._chat([merged, *turns[2:]])
+        if skeleton is None:
+            roles = ", ".join(turn.role for turn in turns)
+            raise InputError(f"the model's chat template cannot render the turns: {roles}")
+        pieces = [_Piece(skeleton[0], False)]
+        for turn, after in zip(turns, skeleton[1:], strict=True):
+            content = turn.content.strip() if self._trims else turn.content
+            pieces += [_Piece(content, True), _Piece(after, False)]
+        return pieces
+
+    def _tokenize(self, pieces: Sequence[_Piece]) -> tuple[list[int], list[Span]]:
+        posing = any(name in p.text for p in pieces if p.content for name in self._specials)
+        if not posing:
+            pieces = [_Piece("".join(piece.text for piece in pieces), False)]
+        ids: list[int] = []
+        offsets: list[Span] = []
+        base = 0
+        for text, content in pieces:
+            encoded = self.tokenizer(
+                re.sub("[\ud800-\udfff]", "\ufffd", text),
+                add_special_tokens=False,
+                return_offsets_mapping=True,
+                split_special_tokens=content,
+                verbose=False,
+            )
+            if "offset_mapping" not in encoded:
+                raise InputError(
+                    "the model's tokenizer gives no offsets; it needs a tokenizer.json"
+                )
+            ids += encoded["input_ids"]
+            for start, end in encoded["offset_mapping"]:
+                # Some tokenizers leave a token's leading space out of its offsets.
+                reached = offsets[-1][1] if offsets else 0
+                offsets.append((min(base + start, reached), base + end))
+            base += len(text)
+        return ids, offsets
+
+    def render(self, item: Item) -> Prompt:
+        if item.render == "captured":
+            return self._captured(item)
+        suffix = f"\n\n{item.suffix}" if item.suffix else ""
+        if item.render in ("plain", "bare"):
+            own = item.text + suffix
+            pieces = [_Piece(item.preamble + own, True), _Piece("", False)]
+        else:
+            turns = [Message(role="system", content=item.system)] if item.system else []
+            turns += item.messages
+            if item.text:
+                turns.append(Message(role="user", content=item.preamble + item.text + suffix))
+            pieces = self._chat(turns)
+            own = item.text + suffix if item.text else turns[-1].content
+            own = own.strip() if self._trims else own
+        end = sum(len(piece.text) for piece in pieces[:-1])
+        pieces.append(_Piece(item.prefill + item.assistant, True))
+        text = "".join(piece.text for piece in pieces)
+        spans = {"user": (end - len(own), end)}
+        if item.suffix:
+            spans["suffix"] = (end - len(item.suffix.strip()), end)
+        if item.assistant:
+            spans["assistant"] = (len(text) - len(item.assistant), len(text))
+        ids, offsets = self._tokenize(pieces)
+        if self.bos and tuple(ids[:1]) != self.bos:
+            ids, offsets = [*self.bos, *ids], [(0, 0), *offsets]
+        shared = sum(stop <= spans["user"][0] for _, stop in offsets)
+        return Prompt(tuple(ids), text, tuple(offsets), spans, shared)
+
+    def _captured(self, item: Item) -> Prompt:
+        if not all(0 <= token < len(self.tokenizer) for token in item.input_ids):
+            raise InputError(f"item {item.id!r}: its `input_ids` are from another tokenizer")
+        texts = [self.decode([token]) for token in item.input_ids]
+        ends = list(accumulate(map(len, texts)))
+        offsets = tuple(zip([0, *ends[:-1]], ends, strict=True))
+        return Prompt(item.input_ids, "".join(texts), offsets, {"user": (0, ends[-1])})
+
+    def continuation(self, text: str) -> list[int]:
+        """The ids of `text` where it follows other text, with no space put before it."""
+        return self._after([_Piece(text, True)])
+
+    def _after(self, pieces: list[_Piece]) -> list[int]:
+        for anchor in ("\n", "a", "0"):
+            head = self.encode(anchor)
+            ids = self._tokenize([_Piece(anchor, False), *pieces])[0]
+            if ids[: len(head)] == head:
+                return ids[len(head) :]
+        return self._tokenize(pieces)[0]
+
+    def extended(self, prompt: Prompt, ask: str = "", lead: str = "") -> Prompt:
+        """`prompt`, token for token, then a further user turn and the opening of its reply.
+
+        Rendering the longer chat afresh would not do: templates rewrite earlier turns.
+        """
+        pieces = [_Piece(lead, True)]
+        if ask:
+            turns = [Message(role=role, content=ask) for role in ("user", "assistant", "user")]
+            pieces = [*self._chat(turns)[-3:], *pieces]
+        text = "".join(piece.text for piece in pieces)
+        return Prompt((*prompt.ids, *self._after(pieces)), prompt.text + text, shared=prompt.shared)

@@ -1,0 +1,1 @@
+"""Deterministic matching of words and numbers, in time linear in the text."""

@@ -1,0 +1,20 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("WSB_CACHE", str(tmp_path / "wsb-cache"))
+
+
+@pytest.fixture(scope="session")
+def public_banks():
+    folder = Path(__file__).parents[2] / "shared" / "public-banks"
+    if not folder.is_dir():
+        pytest.skip("the public banks are not beside this checkout")
+    return folder

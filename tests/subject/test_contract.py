@@ -1,0 +1,111 @@
+"""What every architecture must give: each shortcut equals the model's own plain pass."""
+
+import pytest
+import tiny
+import torch
+
+from workspacebench.core.errors import InputError
+from workspacebench.subject.loading import load_subject
+from workspacebench.subject.model import Subject
+from workspacebench.subject.passes import Passes, Push, Request
+from workspacebench.subject.sampling import Sampling, generate
+
+every_architecture = pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+FIRST, SECOND = tuple(range(20, 32)), tuple(range(40, 49))
+REQUESTS = [
+    Request((*FIRST, 60, 61, 62), (-1, -2), shared=12),
+    Request((*FIRST, *range(70, 76)), (-1,), shared=12),
+    Request((*SECOND, 80, 81, 82, 83), (-1,), shared=9),
+    Request((90, 91, 92), (0, 2)),
+    Request(tuple(range(100, 105)), (-1,)),
+    Request(tuple(range(100, 190)), (5, -1)),
+]
+
+
+def own_pass(subject, ids):
+    return subject.model(input_ids=torch.tensor([ids]), output_hidden_states=True, use_cache=False)
+
+
+@every_architecture
+def test_batched_cached_capture_equals_a_plain_pass(architecture):
+    subject = tiny.subject(architecture)
+    passes = Passes(subject)
+    assert passes.shares_prefixes
+    assert passes.pads_anywhere == (architecture in ("llama", "gpt2", "gpt_neox", "qwen3"))
+    for request, cells in zip(REQUESTS, passes.residuals(REQUESTS, [0, 2, 3]), strict=True):
+        own, where = own_pass(subject, request.ids), list(request.positions)
+        assert cells.shape == (3, len(where), 32)
+        torch.testing.assert_close(cells[0], own.hidden_states[1][0, where], atol=1e-4, rtol=0)
+        torch.testing.assert_close(cells[1], own.hidden_states[3][0, where], atol=1e-4, rtol=0)
+        logits = subject.unembed(cells[2])
+        torch.testing.assert_close(logits, own.logits[0, where], atol=1e-4, rtol=0)
+
+
+@every_architecture
+@pytest.mark.parametrize("cached", [True, False])
+def test_batched_greedy_decoding_equals_one_token_at_a_time(architecture, cached):
+    subject = tiny.subject(architecture)
+    passes = Passes(subject)
+    passes.shares_prefixes &= cached
+    passes.pads_anywhere &= cached
+    requests = [Request(request.ids, shared=request.shared) for request in REQUESTS]
+    how = Sampling(5, stop=lambda ids: ids[-1] % 5 == 0)
+    for request, new in zip(requests, generate(passes, requests, how), strict=True):
+        expected = []
+        while len(expected) < 5 and not (expected and how.stop(expected)):
+            token = int(own_pass(subject, [*request.ids, *expected]).logits[0, -1].argmax())
+            if token in subject.stop_ids:
+                break
+            expected.append(token)
+        assert new == expected
+
+
+@every_architecture
+def test_loads_from_a_folder(architecture, tmp_path):
+    loaded = load_subject(tiny.save(tmp_path, architecture), "cpu", "float32")
+    assert loaded.unembed_hash == tiny.subject(architecture).unembed_hash
+    (ours,), (saved,) = (
+        Passes(subject).residuals(REQUESTS[:1], [3])
+        for subject in (loaded, tiny.subject(architecture))
+    )
+    torch.testing.assert_close(ours, saved)
+
+
+def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
+    passes, how = Passes(tiny.subject()), Sampling(8, temperature=1.0, top_p=0.95, top_k=64)
+    requests = [Request(request.ids) for request in REQUESTS]
+    together = generate(passes, requests, how, seeds=range(6))
+    assert together == [generate(passes, [r], how, [seed])[0] for seed, r in enumerate(requests)]
+    assert together != generate(passes, requests, how, seeds=range(1, 7))
+
+
+def test_a_push_changes_its_own_row_from_its_position_on():
+    passes, vector = Passes(tiny.subject()), torch.arange(32.0)
+    plain = Request((*FIRST, 60, 61, 62), (9, 10, 14), shared=12)
+    pushed = Request(plain.ids, plain.positions, 12, (Push(1, 10, vector),))
+    before, after = passes.residuals([plain, pushed], [1, 2])
+    torch.testing.assert_close(after[0, 1] - before[0, 1], vector, atol=1e-4, rtol=0)
+    torch.testing.assert_close(after[:, 0], before[:, 0])
+    assert not torch.allclose(after[1, 2], before[1, 2], atol=1e-3)
+
+
+def test_a_model_whose_logits_we_cannot_reproduce_is_refused():
+    model = tiny.model()
+    model.register_forward_hook(lambda _m, _i, output: output.logits.mul_(2) is None or output)
+    with pytest.raises(InputError, match="does not give the model's own logits"):
+        Subject(model, tiny.tokenizer())
+
+
+def test_hooks_are_removed_after_an_error():
+    subject = tiny.subject()
+    before = [len(block._forward_hooks) for block in subject.blocks]
+    with pytest.raises(IndexError), subject.hooked({0: print, 99: print}):
+        pass
+    assert [len(block._forward_hooks) for block in subject.blocks] == before
+
+
+def test_fingerprint_follows_the_weights():
+    changed = tiny.model()
+    changed.model.layers[2].mlp.up_proj.weight[3, 5] += 1
+    assert Subject(tiny.model(), tiny.tokenizer()).fingerprint == tiny.subject().fingerprint
+    assert Subject(changed, tiny.tokenizer()).fingerprint != tiny.subject().fingerprint
