@@ -1,10 +1,30 @@
-"""What every reader's module is given, and what it gives back."""
+"""What every reader's module is given, and what it gives back.
+
+A module that `catalog.READERS` names has:
+
+    load(subject, source: Path | None, settings) -> Opened
+    fit(subject, out: Path, settings) -> dict        if it fits: quality and so on, for fit.json
+
+It may also have:
+
+    hub_files(listing, subject, settings) -> list[str]     which files of a repository to fetch
+    published(subject, settings) -> str | None             the Hub source that a bare name takes
+    fit_flops(subject, settings) -> float                  so that a bare name can fit, if quick
+    fit_key(subject, settings) -> object                   what a cached fit depends on; by
+                                                           default, the layers and every option
+    NEEDS_FIT = False                                      a bare name calls `load` with no source
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
+from workspacebench.core.errors import InputError, unknown
+from workspacebench.core.family import GRID, scale_layers
+from workspacebench.core.items import Frozen
 from workspacebench.core.readouts import Reader
+from workspacebench.store.files import validate
 
 
 @dataclass(frozen=True)
@@ -19,7 +39,31 @@ class Settings:
     minutes: float | None = None
     """Bounds a whole fit, making its data included."""
     options: Mapping[str, str] = field(default_factory=dict)
-    """The reader's own settings, from `--opt`."""
+    """The reader's own settings, from `--opt`. `jlens.estimator` is for that reader alone."""
+
+    def layers_of(self, depth: int) -> tuple[int, ...]:
+        """`layers` in order, or the default grid for a model of that depth."""
+        if outside := [layer for layer in self.layers if not 0 <= layer < depth]:
+            raise InputError(f"there is no layer {outside[0]}: the model has 0 to {depth - 1}")
+        return tuple(sorted(set(self.layers))) or scale_layers(GRID, depth)
+
+
+class ReaderOptions(Frozen):
+    """Each reader declares its options as a subclass."""
+
+    any_model: bool = False
+    """Accept a checkpoint that was fitted on another model of the same shape."""
+
+
+Options = TypeVar("Options", bound=ReaderOptions)
+
+
+def parse_options(declared: type[Options], settings: Settings, reader: str) -> Options:
+    for key in settings.options:
+        if key not in declared.model_fields:
+            error = unknown(f"{reader} option", key, declared.model_fields)
+            raise InputError(f"{error} (for another reader's option, write READER.{key})")
+    return validate(declared, dict(settings.options), f"{reader} options")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,135 @@
+"""The text that readers are fitted on: the model's own samples, or the user's. Never a bank."""
+
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+
+from workspacebench.core.errors import InputError
+from workspacebench.core.progress import stage
+from workspacebench.core.seeds import digest, seed_for
+from workspacebench.readers.base import Settings
+from workspacebench.readers.budget import Budget
+from workspacebench.readers.openings import opening
+from workspacebench.store.files import cache_dir, open_text, read_records, write_jsonl
+from workspacebench.subject.model import Subject
+from workspacebench.subject.passes import Passes, Request
+from workspacebench.subject.sampling import Sampling, generate
+
+logger = logging.getLogger(__name__)
+SAMPLES_FORMAT = 1
+HELD_OUT_EVERY = 8
+_FIRST_BATCH_IF_TIMED = 8
+_CHARS_PER_TOKEN = 6  # generous, so that a document of a text file fills a passage
+_BANK_FIELDS = {"units", "checks", "intermediates", "items"}
+
+Passage = tuple[int, ...]
+"""Token ids, with the model's BOS if it has one. A passage may end early."""
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Asking for more passages only appends to each list, so a fit can resume on a larger one."""
+
+    train: tuple[Passage, ...]
+    held_out: tuple[Passage, ...]
+    """The second passage, and every eighth after it. Never empty."""
+
+    @property
+    def summary(self) -> dict[str, int | str]:
+        """For fit.json."""
+        return {
+            "train_passages": len(self.train),
+            "train_tokens": sum(map(len, self.train)),
+            "held_out_passages": len(self.held_out),
+            "hash": digest(self.train, self.held_out),
+        }
+
+
+def load_corpus(
+    subject: Subject, settings: Settings, passages: int, tokens: int, budget: Budget | None = None
+) -> Corpus:
+    """Up to `passages` (held-out ones included) of up to `tokens` each. Fewer if time runs out."""
+    passages, tokens = max(2, passages), min(tokens, subject.context)
+    if settings.corpus is None:
+        found = _sampled(subject, settings.seed, passages, tokens, budget or Budget(None))
+    else:
+        found = _from_file(subject, settings.corpus, passages, tokens)
+    return Corpus(
+        tuple(ids for index, ids in enumerate(found) if index % HELD_OUT_EVERY != 1),
+        tuple(found[1::HELD_OUT_EVERY]),
+    )
+
+
+def _sampled(
+    subject: Subject, seed: int, wanted: int, tokens: int, budget: Budget
+) -> list[Passage]:
+    key = digest(SAMPLES_FORMAT, subject.fingerprint, seed, tokens)
+    path = cache_dir() / "samples" / f"{key}.jsonl"
+    found = [tuple(ids["ids"]) for _, ids in read_records(path)] if path.exists() else []
+    if len(found) >= wanted:
+        return found[:wanted]
+    passes = Passes(subject)
+    passes.batch_rows *= 2  # decoding is bound by reading the weights, and passages are short
+    passes.batch_tokens *= 4
+    # A timed fit starts small, to learn the speed. No row of a larger batch is slower.
+    rows = passes.batch_rows if budget.left == float("inf") else _FIRST_BATCH_IF_TIMED
+    with stage("sample text to fit on", wanted - len(found)) as advance:
+        while rows >= 2 and len(found) < wanted:
+            began, indices = time.monotonic(), range(len(found), min(len(found) + rows, wanted))
+            starts = [
+                (*subject.renderer.bos, *subject.renderer.encode(opening(index, seed)))
+                for index in indices
+            ]
+            how = Sampling(max(1, tokens - min(map(len, starts))), temperature=1.0, top_k=200)
+            seeds = [seed_for("corpus", seed, index) for index in indices]
+            ends = generate(passes, [Request(ids) for ids in starts], how, seeds, advance)
+            found += [(*start, *end)[:tokens] for start, end in zip(starts, ends, strict=True)]
+            write_jsonl(path, ({"ids": ids} for ids in found))
+            took = time.monotonic() - began
+            affordable = len(indices) * budget.left / took if budget.allows(took) else 0
+            rows = int(min(passes.batch_rows, affordable))
+    return found
+
+
+def _from_file(subject: Subject, path: Path, wanted: int, tokens: int) -> list[Passage]:
+    """Each document's first passage, then each one's second, and so on."""
+    bos = subject.renderer.bos
+    room = max(1, tokens - len(bos))
+
+    def windows(text: str) -> Iterator[Passage]:
+        ids = subject.renderer.encode(text[: wanted * tokens * _CHARS_PER_TOKEN])
+        return ((*bos, *ids[start : start + room]) for start in range(0, len(ids), room))
+
+    as_records = {".jsonl", ".json", ".ndjson"} & {suffix.lower() for suffix in path.suffixes}
+    texts = _record_texts(path) if as_records else _paragraphs(path, tokens * _CHARS_PER_TOKEN)
+    documents = map(windows, islice(filter(str.strip, texts), wanted))
+    found = list(islice(filter(None, chain.from_iterable(zip_longest(*documents))), wanted))
+    if len(found) < 2:
+        raise InputError(f"{path}: too little text to fit on; it needs over {tokens} tokens")
+    if len(found) < wanted:
+        logger.warning("%s gives %d passages of the %d wanted", path, len(found), wanted)
+    return found
+
+
+def _record_texts(path: Path) -> Iterator[str]:
+    for line, record in read_records(path):
+        if isinstance(record, dict) and _BANK_FIELDS & record.keys():
+            raise InputError(f"{path}:{line}: this is a bank of items, and no fit may see one")
+        text = record.get("text") if isinstance(record, dict) else record
+        if not isinstance(text, str):
+            raise InputError(f"{path}:{line}: a corpus record needs a string `text`")
+        yield text
+
+
+def _paragraphs(path: Path, chars: int) -> Iterator[str]:
+    """Whole lines, joined until they hold `chars`."""
+    text = ""
+    with open_text(path) as stream:
+        while line := stream.readline(1 << 20):
+            if len(text := text + line) >= chars:
+                yield text
+                text = ""
+    yield text

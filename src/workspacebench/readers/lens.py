@@ -1,0 +1,78 @@
+"""The token lenses: one unembedding, after a linear map that each kind supplies."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from workspacebench.core.readouts import Readout
+from workspacebench.readers.base import ReaderOptions
+from workspacebench.subject.model import Subject
+
+_VOCABULARY_CHUNK = 8192
+
+
+class LensOptions(ReaderOptions):
+    top: Annotated[int, Field(ge=1)] = 10
+    """How many tokens a readout has."""
+
+
+class Lens:
+    """Scores the vocabulary from M h + b. A layer with no matrix is read as it stands.
+
+    logit lens  no M               tuned lens  M = I + A, and b
+    J-lens      M = mean Jacobian  R-lens      the same under other backward rules
+    """
+
+    def __init__(
+        self,
+        subject: Subject,
+        top: int,
+        matrices: Mapping[int, Tensor] | None = None,
+        biases: Mapping[int, Tensor] | None = None,
+        cosine: bool = False,
+    ) -> None:
+        self.subject = subject
+        self.top = top
+        self.matrices = matrices or {}
+        self.biases = biases or {}
+        self.cosine = cosine
+        """Score W_U[v]·M·h / ‖Mᵀ·W_U[v]‖, with no norm, in place of W_U·norm(M·h)."""
+        self._device = subject.head.weight.device
+        self._lengths: dict[int, Tensor] = {}
+        self._text: Callable[[int], str] = cache(lambda token: subject.decode([token]))
+
+    def scores(self, vectors: Tensor, layer: int) -> Tensor:
+        """[n, d_model] -> fp32 [n, vocabulary]."""
+        moved = vectors.to(self._device, torch.float32)
+        if layer in self.matrices:
+            moved = moved @ self.matrices[layer].to(moved).T
+        if layer in self.biases:
+            moved = moved + self.biases[layer].to(moved)
+        if not self.cosine:
+            return self.subject.unembed(moved)
+        parts = self.subject.head.weight.split(_VOCABULARY_CHUNK)
+        return torch.cat([moved @ part.float().T for part in parts], -1) / self._length(layer)
+
+    def _length(self, layer: int) -> Tensor:
+        """‖Mᵀ·W_U[v]‖ for every token v."""
+        if layer not in self._lengths:
+            parts = (part.float() for part in self.subject.head.weight.split(_VOCABULARY_CHUNK))
+            if layer in self.matrices:
+                matrix = self.matrices[layer].to(self._device, torch.float32)
+                parts = (part @ matrix for part in parts)
+            self._lengths[layer] = torch.cat([part.norm(dim=1) for part in parts]).clamp(min=1e-12)
+        return self._lengths[layer]
+
+    @torch.no_grad()
+    def read(self, vectors: Tensor, layer: int) -> list[Readout]:
+        # An unembedding is often padded with rows that no token uses.
+        scores = self.scores(vectors, layer)[:, : len(self.subject.tokenizer)]
+        best, tokens = scores.topk(min(self.top, scores.shape[1]))
+        return [
+            Readout(tokens=tuple(map(self._text, ids)), scores=tuple(round(s, 4) for s in values))
+            for ids, values in zip(tokens.tolist(), best.tolist(), strict=True)
+        ]
