@@ -18,6 +18,7 @@ from workspacebench.store.files import (
     write_json,
     write_jsonl,
 )
+from workspacebench.store.published_results import as_ours
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def write_gate(path: Path, gated: GatedFamily) -> None:
 
 
 def read_results(path: Path) -> Results:
-    results = validate(Results, read_json(path), str(path))
+    results = validate(Results, as_ours(read_json(path)), str(path))
     check_format(results.schema_version, 1, str(path))
     check_format(results.numbers.extras.format, RESULTS_FORMAT, str(path))
     return results

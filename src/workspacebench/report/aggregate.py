@@ -1,0 +1,161 @@
+"""Figures over several families or two readers: overall scores, rankings and differences."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workspacebench.core.results import FloorName, Interval, Results
+from workspacebench.report.sources import Entry
+from workspacebench.report.wording import STATES, state
+from workspacebench.stats import DRAWS, Observation, mean_interval
+
+NO_NET = "it has no net"
+
+
+@dataclass(frozen=True)
+class Overall:
+    """The unweighted mean of `net` over `families`. None where there are none, and never 0."""
+
+    reader: str
+    net: float | None
+    ci95: Interval | None
+    families: tuple[str, ...]
+    groups: Mapping[str, float]
+    """The same mean within each group."""
+    worst_group: str | None
+    excluded: Mapping[str, str]
+    """Each family that stays out, and why."""
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Readers of one model and judge, best first, on the families that all of them measured."""
+
+    model: str
+    judge: str
+    families: tuple[str, ...]
+    readers: tuple[Overall, ...]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first reader's `net` less the second's, item by item, averaged over `families`."""
+
+    net: float
+    ci95: Interval | None
+    n: int
+    families: tuple[str, ...]
+    excluded: Mapping[str, str]
+
+    @property
+    def clear(self) -> bool:
+        """The interval leaves out 0."""
+        return self.ci95 is not None and not self.ci95[0] <= 0 <= self.ci95[1]
+
+
+def exclusion(entry: Entry | None) -> str:
+    """Why a family stays out of an overall figure, or nothing."""
+    if entry is None:
+        return STATES["not_run"]
+    extras = entry.results.numbers.extras
+    if extras.status != "measured":
+        return ": ".join(filter(None, (STATES[extras.status], extras.reason)))
+    return NO_NET if extras.net is None else ""
+
+
+def mismatch(a: Entry, b: Entry) -> str:
+    """Why two results of one family cannot be compared, or nothing."""
+    if a.model != b.model:
+        return f"another model ({a.model or 'unknown'}, {b.model or 'unknown'})"
+    if a.weights and b.weights and a.weights != b.weights:
+        return "another revision of the model"
+    if a.judge != b.judge:
+        return f"another judge ({a.judge or 'unknown'}, {b.judge or 'unknown'})"
+    if a.rungs and b.rungs and a.rungs != b.rungs:
+        return "items of another rung"
+    if not (a.results.config.bank_hash and b.results.config.bank_hash):
+        return "no record of the items scored"
+    return "" if a.results.config.bank_hash == b.results.config.bank_hash else "other items"
+
+
+def highest_floor(results: Results | None, net: bool = False) -> tuple[FloorName, float] | None:
+    """Of `value`, or of `net`. A rate where lower is better has no floor."""
+    if results is None or not results.numbers.higher_is_better:
+        return None
+    floors = results.numbers.extras.floors.items()
+    levels = [(name, floor.net if net else floor.value) for name, floor in floors]
+    known = [(name, level) for name, level in levels if level is not None]
+    return max(known, key=lambda pair: pair[1], default=None)
+
+
+def has_figures(results: Results | None) -> bool:
+    """A weak judge's figures are shown, marked. The other states have none that are results."""
+    return state(results) in ("measured", "weak_judge")
+
+
+def overall(reader: str, entries: Sequence[Entry]) -> Overall:
+    """`entries` are those with no `exclusion`."""
+    nets = {e: net for e in entries if (net := e.results.numbers.extras.net) is not None}
+    by_group: dict[str, list[float]] = defaultdict(list)
+    for entry, net in nets.items():
+        by_group[entry.group].append(net)
+    groups = {group: fmean(members) for group, members in by_group.items()}
+    strata = [
+        [Observation(r.cluster or r.id, r.net) for r in entry.results.rows if r.net is not None]
+        for entry in nets
+    ]
+    return Overall(
+        reader=reader,
+        net=fmean(nets.values()) if nets else None,
+        ci95=mean_interval(strata),
+        families=tuple(entry.family for entry in nets),
+        groups=groups,
+        worst_group=min(groups, key=groups.__getitem__, default=None),
+        excluded={},
+    )
+
+
+def paired(a: Entry, b: Entry) -> NDArray[np.float64]:
+    """[clusters, 2]: the sum of `a` less `b` over the items that both scored, and their count."""
+    theirs = {row.id: row.net for row in b.results.rows}
+    sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for row in a.results.rows:
+        if row.net is not None and (other := theirs.get(row.id)) is not None:
+            cluster = sums[row.cluster or row.id]
+            cluster[0] += row.net - other
+            cluster[1] += 1
+    return np.array([sums[name] for name in sorted(sums)]).reshape(-1, 2)
+
+
+@lru_cache(maxsize=64)
+def _picks(clusters: int, seed: int) -> NDArray[np.uint8]:
+    """[DRAWS, clusters]: how often each draw takes each cluster.
+
+    Eleven readers make over a thousand pairs of results, which share these draws.
+    """
+    draws = np.random.default_rng(seed).integers(clusters, size=(DRAWS, clusters))
+    return np.stack([np.bincount(draw, minlength=clusters) for draw in draws]).astype(np.uint8)
+
+
+def difference(
+    strata: Mapping[str, NDArray[np.float64]], excluded: Mapping[str, str]
+) -> Difference:
+    """`strata` holds each family's `paired` sums. Families are resampled apart."""
+    interval = None
+    if all(len(sums) > 1 for sums in strata.values()):
+        draws = [_picks(len(sums), seed) @ sums for seed, sums in enumerate(strata.values())]
+        means = np.mean([draw[:, 0] / draw[:, 1] for draw in draws], axis=0)
+        low, high = np.percentile(means, [2.5, 97.5])
+        interval = float(low), float(high)
+    return Difference(
+        net=fmean(sums[:, 0].sum() / sums[:, 1].sum() for sums in strata.values()),
+        ci95=interval,
+        n=int(sum(sums[:, 1].sum() for sums in strata.values())),
+        families=tuple(strata),
+        excluded=excluded,
+    )

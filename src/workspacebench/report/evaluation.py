@@ -1,0 +1,159 @@
+"""The typed result of the Python API."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from workspacebench.core.errors import InputError, unknown
+from workspacebench.core.results import Results
+from workspacebench.families.catalog import GROUPS, built_in
+from workspacebench.report import aggregate, formats, sources, tabular
+from workspacebench.report.aggregate import Difference, Overall, Ranking, exclusion, mismatch
+from workspacebench.report.formats import Value
+from workspacebench.report.sources import Entry
+
+
+class Evaluation:
+    """Readers' results by family. `evaluation[reader, family]` is one of them."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._entries = {(entry.reader, entry.family): entry for entry in entries}
+        self._overalls: dict[tuple[str, tuple[str, ...]], Overall] = {}
+        self.readers = tuple(dict.fromkeys(reader for reader, _ in self._entries))
+        planned = [name for entry in self.entries if entry.run for name in entry.run.families]
+        groups = {name: built_in()[name].group for name in planned if name in built_in()}
+        groups |= {entry.family: entry.group for entry in self.entries}
+        order = {group: place for place, group in enumerate(GROUPS)}
+        self.families = tuple(
+            sorted(
+                groups, key=lambda name: (order.get(groups[name], len(order)), groups[name], name)
+            )
+        )
+        self.groups = {name: groups[name] for name in self.families}
+        """Each family's group."""
+
+    @classmethod
+    def load(cls, *folders: str | os.PathLike[str]) -> Self:
+        """From run folders, judge folders, or folders that hold them.
+
+        Readers that share a name are told apart by their folder: `logit (run-a)`.
+        """
+        if not folders:
+            raise InputError("give at least one run folder or judge folder")
+        return cls(sources.find(Path(folder).expanduser() for folder in folders))
+
+    @property
+    def entries(self) -> Sequence[Entry]:
+        return tuple(self._entries.values())
+
+    @property
+    def results(self) -> Sequence[Results]:
+        return tuple(entry.results for entry in self.entries)
+
+    def entry(self, reader: str, family: str) -> Entry | None:
+        """None where that reader was not run on that family."""
+        return self._entries.get((reader, family))
+
+    def __getitem__(self, key: tuple[str, str]) -> Results:
+        if not isinstance(key, tuple) or len(key) != 2:
+            raise InputError(f"{key!r}: write evaluation[reader, family]")
+        reader, family = key
+        self._check([reader], [family])
+        if key not in self._entries:
+            raise InputError(f"reader {reader!r} was not run on {family}")
+        return self._entries[key].results
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._entries
+
+    def _check(self, readers: Iterable[str], families: Iterable[str]) -> None:
+        for what, names, valid in (
+            ("reader", readers, self.readers),
+            ("family", families, self.families),
+        ):
+            for name in names:
+                if name not in valid:
+                    raise unknown(what, name, valid)
+
+    def overall(self, reader: str, families: Sequence[str] | None = None) -> Overall:
+        """The mean `net` over the measured families, or over the measured ones of `families`."""
+        families = self.families if families is None else families
+        self._check([reader], families)
+        reasons = {family: exclusion(self.entry(reader, family)) for family in families}
+        excluded = {family: reason for family, reason in reasons.items() if reason}
+        included = tuple(family for family in reasons if family not in excluded)
+        if (reader, included) not in self._overalls:
+            entries = [self._entries[reader, family] for family in included]
+            self._overalls[reader, included] = aggregate.overall(reader, entries)
+        return replace(self._overalls[reader, included], excluded=excluded)
+
+    def rankings(self, families: Sequence[str] | None = None) -> list[Ranking]:
+        """One for each set of readers that share a model, a judge and some measured items."""
+        families = self.families if families is None else families
+        self._check([], families)
+        cohorts: list[dict[str, list[Entry]]] = []  # family -> each member's entry
+        for reader in self.readers:
+            found = (self.entry(reader, family) for family in families)
+            own = {e.family: e for e in found if e and not exclusion(e)}
+            for place, cohort in enumerate(cohorts):
+                shared = {
+                    family: [*members, own[family]]
+                    for family, members in cohort.items()
+                    if family in own and not any(mismatch(m, own[family]) for m in members)
+                }
+                if shared:
+                    cohorts[place] = shared
+                    break
+            else:
+                cohorts += [{family: [entry] for family, entry in own.items()}] if own else []
+        return [self._ranking(cohort) for cohort in cohorts]
+
+    def _ranking(self, cohort: dict[str, list[Entry]]) -> Ranking:
+        members = next(iter(cohort.values()))
+        scores = [self.overall(member.reader, tuple(cohort)) for member in members]
+        scores.sort(key=lambda score: -(score.net or 0.0))
+        return Ranking(members[0].model, members[0].judge, tuple(cohort), tuple(scores))
+
+    def compare(
+        self, reader_a: str, reader_b: str, family: str | Sequence[str] | None = None
+    ) -> Difference:
+        """The `net` of `reader_a` less that of `reader_b`, on the same items.
+
+        It is over one family, several, or all that both measured. Families whose model, judge or
+        items differ stay out, and if none is left this raises an `InputError` that says why.
+        """
+        families = self.families if family is None else family
+        families = [families] if isinstance(families, str) else families
+        self._check([reader_a, reader_b], families)
+        strata, excluded = {}, {}
+        for name in families:
+            a, b = self.entry(reader_a, name), self.entry(reader_b, name)
+            if a is None or b is None or exclusion(a) or exclusion(b):
+                excluded[name] = exclusion(a) or exclusion(b)
+            elif reason := mismatch(a, b):
+                excluded[name] = reason
+            elif len(sums := aggregate.paired(a, b)):
+                strata[name] = sums
+            else:
+                excluded[name] = "no item in common"
+        if not strata:
+            by_reason = defaultdict(list)
+            for name, reason in excluded.items():
+                by_reason[reason].append(name)
+            why = "; ".join(f"{', '.join(names)}: {why}" for why, names in by_reason.items())
+            raise InputError(f"cannot compare {reader_a} with {reader_b}: {why or 'no family'}")
+        return aggregate.difference(strata, excluded)
+
+    def to_records(self) -> list[dict[str, Value]]:
+        """One flat row for each result, for `pandas.DataFrame`. None is undefined."""
+        found = (self.entry(reader, family) for reader in self.readers for family in self.families)
+        return [tabular.record(entry) for entry in found if entry]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(formats.plain, tabular.digest(self)))
+
+    def _repr_html_(self) -> str:
+        return "\n".join(map(formats.html, tabular.digest(self)))

@@ -1,0 +1,191 @@
+"""An evaluation as tables and flat records."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from workspacebench.core.results import Interval, Results
+from workspacebench.report.aggregate import Overall, Ranking, has_figures, highest_floor
+from workspacebench.report.formats import Cell, Table, Value
+from workspacebench.report.sources import Entry
+from workspacebench.report.wording import (
+    FLOORS,
+    STATES,
+    UNDEFINED,
+    bounds,
+    count,
+    estimate,
+    figure,
+    group_name,
+    state,
+)
+
+if TYPE_CHECKING:
+    from workspacebench.report.evaluation import Evaluation
+
+
+def interval_fields(name: str, interval: Interval | None) -> dict[str, Value]:
+    low, high = interval or (None, None)
+    return {f"{name}_low": low, f"{name}_high": high}
+
+
+def record(entry: Entry) -> dict[str, Value]:
+    """Only a measured family has `net` and `value`, so a mean over a column is never misled."""
+    numbers, extras = entry.results.numbers, entry.results.numbers.extras
+    measured = extras.status == "measured"
+    floors = {name: extras.floors.get(name) for name in FLOORS}
+    return {
+        "reader": entry.reader,
+        "family": entry.family,
+        "group": entry.group,
+        "status": extras.status,
+        "reason": extras.reason,
+        "n": entry.results.n_items,
+        "rung": rungs(entry),
+        "net": extras.net if measured else None,
+        **interval_fields("net", extras.net_ci95 if measured else None),
+        "metric": numbers.metric,
+        "higher_is_better": numbers.higher_is_better,
+        "value": numbers.value if measured else None,
+        **interval_fields("value", numbers.ci95 if measured else None),
+        **interval_fields("value_bound", extras.bounds),
+        "foil_rate": extras.foil_rate if measured else None,
+        "steered": extras.steered,
+        **interval_fields("steered", extras.steered_ci95),
+        "n_steered": extras.n_steered,
+        **{f"floor_{name}": floor.value if floor else None for name, floor in floors.items()},
+        **{f"floor_{name}_net": floor.net if floor else None for name, floor in floors.items()},
+        "cells_per_item": extras.cells_per_item,
+        "words_per_cell": extras.words_per_cell,
+        "model": entry.model,
+        "judge": entry.judge,
+        "bank_hash": entry.results.config.bank_hash,
+    }
+
+
+def rungs(entry: Entry) -> str:
+    return ",".join(map(str, entry.rungs))
+
+
+def net_cell(results: Results | None) -> Cell:
+    if results is None or state(results) != "measured":
+        return Cell(STATES[state(results)], state(results))
+    return Cell(estimate(results.numbers.extras.net, results.numbers.extras.net_ci95))
+
+
+def value_cell(results: Results | None) -> Cell:
+    """An incomplete result gives its bounds, and a weak judge's figure stands in parentheses."""
+    if results is None or not (has_figures(results) or state(results) == "incomplete"):
+        return Cell("", state(results))
+    if state(results) == "incomplete":
+        return Cell(bounds(results.numbers.extras.bounds), "incomplete")
+    text = figure(results.numbers.value)
+    return Cell(text if state(results) == "measured" else f"({text})", state(results))
+
+
+def steered_cell(results: Results | None) -> Cell:
+    if results is None:
+        return Cell("", "not_run")
+    extras = results.numbers.extras
+    if extras.steered is None and extras.steering_reason:
+        return Cell(STATES["not_measurable"], "not_measurable")
+    return Cell(estimate(extras.steered, extras.steered_ci95))
+
+
+def was_steered(results: Results) -> bool:
+    return results.numbers.extras.steered is not None or bool(
+        results.numbers.extras.steering_reason
+    )
+
+
+def _family_row(family: str, entry: Entry | None) -> list[Cell]:
+    results = entry.results if entry else None
+    floor = highest_floor(results) if has_figures(results) else None
+    return [
+        Cell(family),
+        net_cell(results),
+        value_cell(results),
+        Cell(f"{figure(floor[1])} {FLOORS[floor[0]]}" if floor else ""),
+        Cell(str(results.n_items) if results else ""),
+        Cell(rungs(entry) if entry else ""),
+        steered_cell(results),
+    ]
+
+
+def left_out(excluded: Mapping[str, str]) -> str:
+    """The families, by the first part of their reason."""
+    by_reason = defaultdict(list)
+    for family, reason in excluded.items():
+        by_reason[reason.partition(":")[0].removeprefix("it has ")].append(family)
+    return "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
+
+
+def worst_group(score: Overall) -> str:
+    if score.worst_group is None:
+        return UNDEFINED
+    return f"{group_name(score.worst_group)} {figure(score.groups[score.worst_group])}"
+
+
+def overall_lines(score: Overall) -> list[str]:
+    lines = ["Overall net: undefined, as no family with a net was measured."]
+    if score.families:
+        groups = ", ".join(f"{group_name(name)} {figure(x)}" for name, x in score.groups.items())
+        lines = [
+            f"Overall net {estimate(score.net, score.ci95)} on "
+            f"{count(len(score.families), 'family')}. Worst group: {worst_group(score)}.",
+            f"Groups: {groups}.",
+        ]
+    return lines + ([f"Left out: {left_out(score.excluded)}."] if score.excluded else [])
+
+
+def reader_table(evaluation: "Evaluation", reader: str) -> Table:
+    entries = {family: evaluation.entry(reader, family) for family in evaluation.families}
+    found = [entry for entry in entries.values() if entry]
+    header = ["family", "net [95%]", "value", "highest floor", "n", "rung"]
+    header += ["steered"] if any(was_steered(entry.results) for entry in found) else []
+    rows = [_family_row(family, entry)[: len(header)] for family, entry in entries.items()]
+    models = ", ".join(dict.fromkeys(entry.model for entry in found if entry.model))
+    lower = [entry.family for entry in found if not entry.results.numbers.higher_is_better]
+    notes = [f"Lower is better for {', '.join(lower)}."] if lower else []
+    notes += overall_lines(evaluation.overall(reader))
+    return Table(f"{reader} on {models}" if models else reader, header, rows, notes)
+
+
+def hallucination(evaluation: "Evaluation", reader: str) -> Results | None:
+    found = (entry.results for entry in evaluation.entries if entry.reader == reader)
+    return next((r for r in found if r.numbers.metric == "hallucination_rate"), None)
+
+
+def hallucination_cell(results: Results | None) -> Cell:
+    if results is None or state(results) != "measured":
+        return net_cell(results)
+    return Cell(estimate(results.numbers.value, results.numbers.ci95))
+
+
+def ranking_basis(ranking: Ranking) -> str:
+    who = "all of these readers" if len(ranking.readers) > 1 else "this reader"
+    return f"the {count(len(ranking.families), 'family')} that {who} measured"
+
+
+def ranking_table(evaluation: "Evaluation", ranking: Ranking) -> Table:
+    rates = [hallucination(evaluation, score.reader) for score in ranking.readers]
+    header = ["reader", "net [95%]", "worst group"] + (["hallucination"] if any(rates) else [])
+    rows = [
+        [
+            Cell(score.reader),
+            Cell(estimate(score.net, score.ci95)),
+            Cell(worst_group(score)),
+            hallucination_cell(rate),
+        ][: len(header)]
+        for score, rate in zip(ranking.readers, rates, strict=True)
+    ]
+    title = f"Readers of {ranking.model or 'an unknown model'}, judge {ranking.judge or 'unknown'}"
+    note = f"Ranked only on {ranking_basis(ranking)}: {', '.join(ranking.families)}."
+    return Table(title, header, rows, [note])
+
+
+def digest(evaluation: "Evaluation") -> list[Table]:
+    """Each reader's families, then the readers against each other."""
+    tables = [reader_table(evaluation, reader) for reader in evaluation.readers]
+    rankings = evaluation.rankings() if len(evaluation.readers) > 1 else []
+    return tables + [ranking_table(evaluation, r) for r in rankings if len(r.readers) > 1]

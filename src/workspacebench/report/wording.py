@@ -1,0 +1,71 @@
+"""How figures and states are written, in every format alike."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from workspacebench.core.results import FloorName, Interval, Results, Status
+
+State = Status | Literal["not_run"]
+STATES: dict[State, str] = {
+    "measured": "measured",
+    "not_measurable": "not measurable",
+    "incomplete": "incomplete",
+    "weak_judge": "weak judge",
+    "not_judged": "not judged",
+    "not_run": "not run",
+}
+FLOORS: dict[FloorName, str] = {
+    "lucky_guess": "lucky guess",
+    "prompt_only": "prompt only",
+    "prompt_echo": "prompt echo",
+    "shuffled": "shuffled",
+    "final_layer": "final layer",
+}
+UNDEFINED = "–"
+_GROUPS = {"basic_single_token": "basic single-token", "basic_multi_token": "basic multi-token"}
+# Controls, line separators, bidirectional overrides, lone surrogates and non-characters.
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal: such characters are spelt out, as `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def figure(number: float | None, signed: bool = False) -> str:
+    if number is None:
+        return UNDEFINED
+    digits = f"{abs(number):.2f}".removeprefix("0")
+    sign = "" if digits == ".00" else "-" if number < 0 else "+" * signed
+    return sign + digits
+
+
+def span(interval: Interval | None) -> str:
+    return f"[{figure(interval[0])}, {figure(interval[1])}]" if interval else ""
+
+
+def estimate(number: float | None, interval: Interval | None, signed: bool = False) -> str:
+    return UNDEFINED if number is None else f"{figure(number, signed)} {span(interval)}".strip()
+
+
+def bounds(interval: Interval | None) -> str:
+    return f"{figure(interval[0])} to {figure(interval[1])}" if interval else UNDEFINED
+
+
+def state(results: Results | None) -> State:
+    return results.numbers.extras.status if results else "not_run"
+
+
+def group_name(group: str) -> str:
+    return _GROUPS.get(group, group.replace("_", " "))
+
+
+def count(number: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def listing(names: Iterable[str]) -> str:
+    *rest, last = names
+    return f"{', '.join(rest)} and {last}" if rest else last

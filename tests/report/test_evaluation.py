@@ -1,0 +1,193 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from report import synthetic
+from report.synthetic import hits, results, run
+
+from workspacebench import stats
+from workspacebench.core.errors import InputError
+from workspacebench.report.evaluation import Evaluation
+from workspacebench.store.runs import write_results
+
+
+def test_a_family_of_one_item_stays_out_of_the_overall_figure(tmp_path):
+    scores = {"logit": [results("typo", hits(1, 1)), results("multihop", hits(20, 100))]}
+    evaluation = Evaluation.load(run(tmp_path, scores))
+    overall = evaluation.overall("logit")
+    assert overall.net == pytest.approx(0.2)
+    assert overall.ci95 == pytest.approx(evaluation["logit", "multihop"].numbers.extras.net_ci95)
+    assert overall.excluded == {"typo": "not measurable: too few"}
+    assert "typo (not measurable)" in str(evaluation)
+
+
+def test_overall_weighs_families_alike_and_names_its_worst_group(tmp_path):
+    found = [
+        results("typo", hits(20, 20)),
+        results("multihop", hits(50, 100)),
+        results("chain_intermediates", hits(3, 30)),
+        results("hallucination", hits(20, 20)),
+        results("poetry", hits(20, 20), extras={"status": "weak_judge"}),
+        results("association", hits(20, 20), extras={"status": "incomplete"}),
+    ]
+    path = run(tmp_path, {"logit": found}, families=("brew_intermediates",))
+    overall = Evaluation.load(path).overall("logit")
+    assert overall.net == pytest.approx(1.6 / 3)
+    assert overall.groups == pytest.approx({"basic_single_token": 0.75, "computational": 0.1})
+    assert overall.worst_group == "computational"
+    assert overall.excluded == {
+        "association": "incomplete",
+        "poetry": "weak judge",
+        "brew_intermediates": "not run",
+        "hallucination": "it has no net",
+    }
+
+
+def test_with_nothing_measured_the_overall_figure_is_undefined(tmp_path):
+    evaluation = Evaluation.load(run(tmp_path, {"logit": [results("typo", hits(1, 1))]}))
+    overall = evaluation.overall("logit")
+    assert (overall.net, overall.ci95, overall.worst_group) == (None, None, None)
+    assert evaluation.rankings() == []
+
+
+def test_readers_are_ranked_only_on_the_families_that_all_measured(tmp_path):
+    scores = {
+        "picky": [results("typo", hits(20, 20)), results("multihop", hits(4, 20))],
+        "steady": [results("multihop", hits(8, 20))],
+    }
+    evaluation = Evaluation.load(run(tmp_path, scores))
+    assert evaluation.overall("picky").net > evaluation.overall("steady").net
+    (ranking,) = evaluation.rankings()
+    assert [(s.reader, s.net) for s in ranking.readers] == [("steady", 0.4), ("picky", 0.2)]
+    assert "Ranked only on the 1 family that all of these readers measured" in str(evaluation)
+
+
+def test_a_difference_is_paired_and_resamples_whole_clusters(tmp_path):
+    a, b, scenes = hits(24, 40), hits(16, 40), [f"scene{n // 4}" for n in range(40)]
+    scores = {name: [results("typo", x, clusters=scenes)] for name, x in (("a", a), ("b", b))}
+    evaluation = Evaluation.load(run(tmp_path, scores))
+    difference = evaluation.compare("a", "b", "typo")
+    pairs = [stats.Observation(scene, x - y) for scene, x, y in zip(scenes, a, b, strict=True)]
+    assert (difference.net, difference.n) == (pytest.approx(0.2), 40)
+    assert difference.ci95 == pytest.approx(stats.interval(pairs))
+    assert evaluation.compare("b", "a").net == pytest.approx(-0.2)
+    assert evaluation.compare("a", "a").ci95 == (0, 0)
+
+
+def test_families_are_resampled_apart_in_a_difference(tmp_path):
+    names = ("typo", "multihop", "poetry", "association")
+    scores = {r: [results(f, hits(k, 40)) for f in names] for r, k in (("a", 20), ("b", 0))}
+    evaluation = Evaluation.load(run(tmp_path, scores))
+    one, four = evaluation.compare("a", "b", "typo").ci95, evaluation.compare("a", "b").ci95
+    assert four[1] - four[0] == pytest.approx((one[1] - one[0]) / 2, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("config", "info", "why"),
+    [
+        ({"bank_hash": "other"}, {}, "other items"),
+        ({"bank_hash": ""}, {}, "no record of the items"),
+        ({"model": "org/large"}, {}, "another model"),
+        ({"judge": "local"}, {}, "another judge"),
+        ({}, {"model_hash": "tuned"}, "another revision"),
+    ],
+)
+def test_unlike_runs_are_neither_compared_nor_ranked_together(tmp_path, config, info, why):
+    first = run(tmp_path / "a", {"logit": [results("typo", hits(5, 20))]}, model_hash="base")
+    second = run(tmp_path / "b", {"logit": [results("typo", hits(9, 20), config=config)]}, **info)
+    evaluation = Evaluation.load(first, second)
+    assert evaluation.readers == ("logit (a)", "logit (b)")
+    with pytest.raises(InputError, match=why):
+        evaluation.compare(*evaluation.readers)
+    assert [len(ranking.readers) for ranking in evaluation.rankings()] == [1, 1]
+
+
+def test_runs_in_folders_of_one_name_stay_apart_and_a_repeated_one_counts_once(tmp_path):
+    paths = [run(tmp_path / d / "run", {"logit": [results("typo", hits(5, 20))]}) for d in "ab"]
+    evaluation = Evaluation.load(*paths, tmp_path / "a" / ".." / "a" / "run")
+    assert evaluation.readers == ("logit (a/run)", "logit (b/run)")
+
+
+def judged(folder, family, reader="mine"):
+    write_results(folder / "results.json", results(family, hits(5, 20), config={"reader": reader}))
+
+
+def test_sibling_judge_folders_are_one_reader_unless_a_family_repeats(tmp_path):
+    judged(tmp_path / "one", "typo")
+    judged(tmp_path / "two", "poetry")
+    assert Evaluation.load(tmp_path).overall("mine").families == ("poetry", "typo")
+    judged(tmp_path / "three", "typo")
+    assert set(Evaluation.load(tmp_path).readers) == {"mine (one)", "mine (two)", "mine (three)"}
+
+
+def published(tmp_path, **changes):
+    fields = {
+        "schema_version": 1,
+        "family": "poetry",
+        "complete": True,
+        "config": {"judge_model": "vendor/judge", "layers": None, "prompt_version": 3},
+        "n_items": 100,
+        "counts": {"n_missing_cells": 0, "spend_usd": None},
+        "numbers": {
+            "metric": "pass_rate",
+            "value": 0.51,
+            "ci95": [0.41, 0.6],
+            "chance": float("nan"),
+            "extras": {"by_layer": {"L20": 0.1}, "net": 0.4, "status": "ok"},
+        },
+        "rows": [{"id": 7, "gold": "moon", "pass": True, "evidence": None}],
+    }
+    path = tmp_path / "olens" / "poetry" / "results.json"
+    path.parent.mkdir(parents=True)
+    path.write_text(json.dumps(fields | changes))
+    (tmp_path / "olens" / "run.json").write_text("{}")
+    return Evaluation.load(tmp_path / "olens")
+
+
+def test_the_published_tools_results_load_with_a_value_and_no_net(tmp_path):
+    (record,) = published(tmp_path).to_records()
+    shown = {name: record[name] for name in ("reader", "group", "value", "net", "judge")}
+    assert shown == {
+        "reader": "olens",
+        "group": "basic_single_token",
+        "value": 0.51,
+        "net": None,
+        "judge": "vendor/judge",
+    }
+
+
+@pytest.mark.parametrize(
+    ("changes", "status"),
+    [({"n_items": 3}, "not_measurable"), ({"counts": {"n_unjudged_cells": 2}}, "incomplete")],
+)
+def test_a_partial_published_result_is_no_result(tmp_path, changes, status):
+    (record,) = published(tmp_path, **changes).to_records()
+    assert (record["status"], record["value"]) == (status, None)
+
+
+def test_bad_folders_and_names_get_clear_errors(tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "file.txt").write_text("")
+    run(tmp_path / "begun", {})
+    for name, message in {
+        "absent": "no such folder",
+        "empty": "holds no results.json",
+        "file.txt": "not a folder",
+        "begun": "has no scores yet",
+    }.items():
+        with pytest.raises(InputError, match=f"{name}: .*{message}"):
+            Evaluation.load(tmp_path / name)
+    evaluation = Evaluation.load(synthetic.whole_run(tmp_path / "run"))
+    with pytest.raises(InputError, match="did you mean jlens"):
+        evaluation["j-lens", "typo"]
+    with pytest.raises(InputError, match="was not run on user_modeling"):
+        evaluation["jlens", "user_modeling"]
+
+
+def test_importing_the_results_is_light():
+    code = (
+        "import sys, workspacebench.report.evaluation\n"
+        "print({'torch', 'altair', 'jinja2', 'vl_convert'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
