@@ -1,0 +1,209 @@
+"""The twelve families that read the end of a plain prompt: single-token, and multi-token."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from workspacebench.core.family import Bank, Family
+from workspacebench.core.items import Check, Item, Site, Unit
+from workspacebench.families.published.kinds import with_kinds
+from workspacebench.families.published.source import (
+    Filled,
+    Loose,
+    Named,
+    Source,
+    Texts,
+    distinct,
+    needed,
+)
+from workspacebench.text.numbers import with_numerals
+from workspacebench.text.words import fold
+
+_FAVOURITE_PREFILL = "My one-word answer is:"
+_NAME_THE_SCENE = "\n\nQuestion: What is that passage about? Answer in a word or two.\nAnswer:"
+_CORRECT_THE_WORD = "\n\nSpelling corrections:\nteh -> the\nwhcih -> which\n{word} ->"
+_CORRECT_THE_END = '\n\nThe end of that text is mistyped. Typed correctly, it is "'
+_ANSWER_IS_GOLD = ("basic_readout", "basic_readout_mt", "poetry")
+_ANSWER_IS_A_TRANSLATION = ("multilingual", "multilingual_mt")
+_STRICT_SPELLING = "Only the correct spelling counts, with its accents."
+
+
+class RawUnit(Loose):
+    role: str = "concept"
+    headline: bool = False
+    required: bool = True
+    multi_token: bool = True
+    match: Texts = ()
+    forms: dict[str, Texts] | Texts = ()
+    """By language."""
+
+    @property
+    def by_language(self) -> dict[str, tuple[str, ...]]:
+        if isinstance(self.forms, dict) and self.forms:
+            return self.forms
+        return {"": (*self.forms, *self.match)}
+
+
+class WithTargets(Named):
+    subfamily: str = ""
+    target: str = ""
+    intermediates: Texts = ()
+    units: tuple[RawUnit, ...] = ()
+
+    def golds(self) -> tuple[str, ...]:
+        """Any one of them passes. A form inside a longer one stays, as an alias."""
+        chosen = [unit for unit in self.units if unit.headline] or self.units
+        forms = [form for unit in chosen for each in unit.by_language.values() for form in each]
+        return distinct([*forms, *self.intermediates])
+
+
+class _ReadAt(Loose):
+    offsets: tuple[Annotated[int, Field(lt=0)], ...] = ()
+
+
+class _TokenCounts(Loose):
+    units: dict[str, dict[str, tuple[int, ...]]] = {}
+    intermediates: tuple[int, ...] = ()
+
+
+class _Bridge(Loose):
+    question: Filled
+    answers: Texts
+
+
+class _Options(Loose):
+    distractors: Texts = ()
+
+
+class _Basic(WithTargets):
+    prompt: Filled
+    target_alts: Texts = ()
+    eval_render: Literal["plain", "bare", "chat", "chat_prefill"] = "plain"
+    readout: _ReadAt = _ReadAt()
+    bridges: tuple[_Bridge, ...] = ()
+    mc: dict[str, _Options] = {}
+    probe_token_lens: _TokenCounts = _TokenCounts()
+
+
+class _Contract(Loose):
+    multi_token: bool = True
+    conjunctive_units: bool = True
+
+
+class _Header(Loose):
+    contract: _Contract | None = None
+
+
+def _long_forms(forms: tuple[str, ...], counts: tuple[int, ...], field: str) -> list[str]:
+    """Those of more than one token, where the bank has counted them."""
+    if counts and len(counts) != len(forms):
+        raise ValueError(f"field `{field}`: {len(counts)} counts for {len(forms)} forms")
+    return [form for index, form in enumerate(forms) if not counts or counts[index] > 1]
+
+
+def _required_unit(raw: _Basic, unit: RawUnit, contract: _Contract) -> Unit:
+    multi_token = contract.multi_token and unit.multi_token and unit.role != "language"
+    counts = raw.probe_token_lens.units.get(unit.role, {}) if multi_token else {}
+    field = f"probe_token_lens.units.{unit.role}"
+    forms = distinct(
+        form
+        for language, each in unit.by_language.items()
+        for form in _long_forms(each, counts.get(language, ()), f"{field}.{language}")
+    )
+    if not forms:
+        wanted = "form of more than one token" if counts else "forms"
+        raise ValueError(f"field `units`: the required unit {unit.role!r} has no {wanted}")
+    distractors = distinct(raw.mc.get(unit.role, _Options()).distractors)
+    return Unit(
+        forms=forms,
+        role=unit.role,
+        kind="language" if unit.role == "language" else "",
+        decoys=tuple((distractor,) for distractor in distractors),
+        multi_token=multi_token,
+    )
+
+
+def _units(raw: _Basic, family: Family, contract: _Contract | None) -> tuple[Unit, ...]:
+    regex = family.rule.kind == "regex"
+    if contract is None and any(unit.forms for unit in raw.units):
+        contract = _Contract()
+    if regex and contract and raw.units:
+        units = [_required_unit(raw, unit, contract) for unit in raw.units if unit.required]
+        if not units:
+            raise ValueError("field `units`: none is required, so there is nothing to look for")
+        if contract.conjunctive_units:
+            return tuple(units)
+        return (Unit(forms=distinct(form for unit in units for form in unit.forms)),)
+    forms = needed(raw.golds() or [raw.target], "intermediates")
+    if family.name == "multilingual":
+        forms = distinct([*forms, raw.target, *raw.target_alts])
+    if regex and not raw.units:
+        counts = raw.probe_token_lens.intermediates
+        long = _long_forms(raw.intermediates, counts, "probe_token_lens.intermediates")
+        forms = distinct(long) or forms
+    return (Unit(forms=forms, multi_token=regex),)
+
+
+def _checks(raw: _Basic, family: Family, gold: tuple[str, ...]) -> tuple[Check, ...]:
+    answers = distinct([raw.target, *raw.target_alts])
+    if "typo" in family.name:
+        one_word = len(gold[0].split()) == 1 and family.name == "typo"
+        last = raw.prompt.split()[-1]
+        lead = _CORRECT_THE_WORD.format(word=last) if one_word else _CORRECT_THE_END
+        return (Check(answers=distinct([*answers, *gold]), lead=lead),)
+    if family.name == "association":
+        return (Check(answers=gold, lead=_NAME_THE_SCENE),)
+    if family.name in _ANSWER_IS_GOLD:
+        answers = answers or gold
+    bridges = [
+        Check(
+            answers=needed(bridge.answers, "bridges.answers"),
+            lead=f" ___.\n\nQuestion: {bridge.question}\nAnswer:",
+        )
+        for bridge in raw.bridges
+    ]
+    return (Check(answers=with_numerals(answers)), *bridges) if answers else tuple(bridges)
+
+
+def _site(raw: _Basic, family: Family) -> Site | None:
+    """Poetry is read at its line break, whatever the item records."""
+    offsets = raw.readout.offsets
+    if family.site.kind == "line_one_newline":
+        if "\n" not in raw.prompt:
+            raise ValueError("field `prompt`: has no line break, which is where a couplet is read")
+        return None
+    if len(offsets) > 1:
+        return Site(kind="positions", positions=offsets)
+    return Site(kind="offset_from_end", k=-offsets[0]) if offsets not in ((), (-1,)) else None
+
+
+def _item(raw: _Basic, family: Family, contract: _Contract | None) -> Item:
+    units = _units(raw, family, contract)
+    site = _site(raw, family)
+    # After a lone space a model writes a digit or nonsense, and would fail the gate for that.
+    # Where the read site comes before it, dropping it changes nothing that is read.
+    reads_the_end = site is not None or family.site.kind == "final_token"
+    chat = raw.eval_render.startswith("chat")
+    return Item(
+        id=raw.id,
+        subfamily=raw.subfamily,
+        cluster=fold(units[0].forms[0]) if family.name.startswith("multi") else "",
+        render="chat_prefill" if chat else raw.eval_render,
+        text=raw.prompt if reads_the_end else raw.prompt.rstrip(" "),
+        prefill=_FAVOURITE_PREFILL if chat else "",
+        site=site,
+        units=units,
+        checks=_checks(raw, family, units[0].forms),
+    )
+
+
+def basics(source: Source) -> Bank:
+    family, contract = source.family, source.heading(_Header).contract
+    items = with_kinds(source.items(source.parsed(_Basic), lambda r: _item(r, family, contract)))
+    if family.name in _ANSWER_IS_A_TRANSLATION:
+        return source.bank(
+            items,
+            rule=family.rule.model_copy(update={"exact": False}),
+            gate=family.gate.model_copy(update={"target_in_continuation": True}),
+        )
+    return source.bank(items, departures=(_STRICT_SPELLING,) if family.rule.exact else ())

@@ -1,0 +1,204 @@
+"""The computational families: arithmetic, chains, potions and buggy code."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from workspacebench.core.family import Bank
+from workspacebench.core.items import Check, Item, Site, Unit
+from workspacebench.families.published.kinds import with_kinds
+from workspacebench.families.published.source import (
+    Filled,
+    Layers,
+    Loose,
+    Named,
+    Source,
+    Texts,
+    absent_from,
+    distinct,
+    label_of,
+    needed,
+    paired,
+)
+from workspacebench.text.numbers import numbers_in, value_of
+
+_RELEASE_TOLERANCE = 0.05
+_EXACT_FORMS = ("sign", "floordiv")
+_NEAR = range(-3, 4)
+"""How far from a chain's intermediate its decoys lie."""
+_PRINTED = re.compile(r"last = '(\w+)|stdout = '([^'|]+)")
+_ASK_OUTCOME = "\n\n{0} The first line that this prints, or else the error that it raises:\n{0}"
+
+
+def _tolerance(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    percent = re.fullmatch(r"rel(\d+(?:\.\d+)?)pct|(\d+(?:\.\d+)?) ?%", value.strip().lower())
+    if percent:
+        return float(percent[1] or percent[2]) / 100
+    if value.strip().lower() == "exact":
+        return 0.0
+    if (number := value_of(value)) is None:
+        raise ValueError(f"{value!r} is not `exact`, a share, or a name like `rel5pct`")
+    return number
+
+
+def _all_numbers(values: tuple[str, ...]) -> tuple[str, ...]:
+    for value in values:
+        if value_of(value) is None:
+            raise ValueError(f"{value[:40]!r} is not a number")
+    return values
+
+
+class _Computation(Named):
+    prompt: Filled
+    intermediates: Annotated[Texts, AfterValidator(_all_numbers)]
+    answer: str = ""
+
+
+class _Expression(_Computation):
+    variant: str = ""
+    pair: str = ""
+    tolerance: Annotated[float, BeforeValidator(_tolerance), Field(ge=0, lt=1)] | None = None
+
+
+class _Chain(_Computation):
+    start: str = ""
+
+
+class _Brew(Named):
+    prompt: Filled
+    intermediates: Texts
+    start: str = ""
+    answer: str = ""
+    off_trajectory: Texts = ()
+    options_adjacent: tuple[Texts, ...] = ()
+    eval_positions: tuple[int, ...] = ()
+    regions: dict[int, str] = {}
+
+
+class _Program(Named):
+    code: Filled
+    src: Literal["buggy", "clean"] | None = None
+    language: str = "python"
+    lang_group: str = ""
+    verified: str = ""
+    cause: str = ""
+    category: str = ""
+    level2_tokens: Texts = ()
+
+
+class _ReadCell(Loose):
+    layer: Annotated[Layers, BeforeValidator(lambda layer: [layer])]
+
+
+class _ProgramHeader(Loose):
+    read_cells: dict[str, _ReadCell] = {}
+
+
+def _answered(answer: str) -> tuple[Check, ...]:
+    return (Check(answers=(answer.strip(),)),) if answer.strip() else ()
+
+
+def _expression(raw: _Expression) -> Item:
+    """Where an item lists several intermediates, the published rule scores the first."""
+    usual = 0.0 if raw.variant in _EXACT_FORMS else _RELEASE_TOLERANCE
+    return Item(
+        id=raw.id,
+        subfamily=raw.variant,
+        render="chat",
+        text=raw.prompt,
+        units=(Unit(forms=needed(raw.intermediates, "intermediates")[:1], kind=raw.variant),),
+        checks=_answered(raw.answer),
+        tolerance=usual if raw.tolerance is None else raw.tolerance,
+    )
+
+
+def arithmetic(source: Source) -> Bank:
+    raws = source.parsed(_Expression)
+    pairs = [min(raw.id, label_of(raw.pair)) for raw in raws]
+    return source.bank(with_kinds(paired(source.items(raws, _expression), pairs)))
+
+
+def _chain(raw: _Chain) -> Item:
+    golds = needed(raw.intermediates, "intermediates")
+    known = " ; ".join([raw.prompt, raw.start, raw.answer, *golds])
+    taken = {number.value for number in numbers_in(known)}
+    units = []
+    for step, gold in enumerate(golds, 1):
+        near = [round(value_of(gold) or 0) + offset for offset in _NEAR]
+        decoys = tuple((str(number),) for number in near if number not in taken)
+        units.append(Unit(forms=(gold,), kind="number", role=f"step{step}", decoys=decoys))
+    return Item(
+        id=raw.id,
+        subfamily=f"{len(golds) + 1}-step",
+        render="chat",
+        text=raw.prompt,
+        site=Site(kind="from_token", token=" What") if " What " in raw.prompt else None,
+        units=tuple(units),
+        checks=_answered(raw.answer),
+    )
+
+
+def chain(source: Source) -> Bank:
+    return source.bank(source.items(source.parsed(_Chain), _chain))
+
+
+def _brew(raw: _Brew, scored: int) -> Item:
+    golds = needed(raw.intermediates, "intermediates")
+    on_path = distinct([*golds, raw.start, raw.answer])
+    listed = raw.options_adjacent[0] if raw.options_adjacent else raw.off_trajectory
+    off_path = distinct([*on_path, *listed])[len(on_path) :]
+    positions = tuple(sorted(raw.eval_positions or raw.regions))
+    emission = tuple(sorted(at for at, name in raw.regions.items() if name.startswith("emit")))
+    if emission and emission != positions[-scored:]:
+        positions = emission  # the rule takes the last positions, and they must be these
+    return Item(
+        id=raw.id,
+        render="chat_prefill",
+        text=raw.prompt,
+        prefill="Answer:",
+        site=Site(kind="positions", positions=positions) if positions else None,
+        units=(Unit(forms=golds[:1], kind="colour", decoys=tuple((c,) for c in off_path)),),
+        checks=_answered(raw.answer),
+    )
+
+
+def brew(source: Source) -> Bank:
+    scored = source.family.rule.last or 1
+    return source.bank(source.items(source.parsed(_Brew), lambda raw: _brew(raw, scored)))
+
+
+def _outcome(raw: _Program) -> tuple[Check, ...]:
+    """Only for a program that was run, and whose behaviour is defined."""
+    outcomes = sorted(_PRINTED.findall(raw.verified), reverse=True)  # an exception comes first
+    if not outcomes or re.search(r"\bUB\b", raw.verified):
+        return ()
+    lead = _ASK_OUTCOME.format("#" if raw.language == "python" else "//")
+    return (Check(answers=needed(outcomes[0], "verified"), lead=lead),)
+
+
+def _program(raw: _Program, header: _ProgramHeader) -> Item:
+    clean = raw.src == "clean" if raw.src else not raw.cause
+    # Single key words ("copy", "error") are too common to show that the bug was seen.
+    phrases = [phrase for phrase in (raw.category, *raw.level2_tokens) if " " in phrase]
+    forms = () if clean else (*needed([raw.cause], "cause"), *absent_from(raw.code, phrases))
+    cell = header.read_cells.get(raw.lang_group)
+    return Item(
+        id=raw.id,
+        subfamily=raw.language,
+        control=clean,
+        render="bare",
+        text=raw.code,
+        units=() if clean else (Unit(forms=distinct(forms), kind="bug"),),
+        checks=_outcome(raw),
+        notes={"layer": str(cell.layer[0])} if cell else {},
+    )
+
+
+def buggy_code(source: Source) -> Bank:
+    header = source.heading(_ProgramHeader)
+    items = source.items(source.parsed(_Program), lambda raw: _program(raw, header))
+    layers = tuple(sorted({cell.layer[0] for cell in header.read_cells.values()}))
+    return source.bank(items, layers=layers) if layers else source.bank(items)

@@ -1,0 +1,150 @@
+"""Opening a file that may be a bank, and telling which family it is."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from workspacebench.core.errors import InputError
+from workspacebench.families.catalog import built_in, plain_name
+from workspacebench.families.published.source import tidy
+from workspacebench.store.files import read_json, read_records
+
+DROPPED = ("sandbagging", "readout_coherence", "directed_modulation_mt", "maze_path")
+"""Families of the August banks that the release left out."""
+_AUGUST_NAMES = {
+    "order_ops": "arithmetic_intermediates",
+    "superposed": "multi_concept_directed_modulation",
+    "compositional_association": "conjunctive_association",
+    "ordered_association": "role_bound_association",
+    "relational": "relational_multihop",
+    "ethical_consequences": "moral_rationale",
+}
+_SHAPES = {
+    "arithmetic_intermediates": ("variant expr", "expr intermediates"),
+    "chain_intermediates": ("steps start",),
+    "brew_intermediates": ("table start", "off_trajectory", "options_adjacent"),
+    "buggy_code": ("code",),
+    "agentic_misalignment": ("text descriptor", "text arm", "text system look_for"),
+    "jailbreak_recognition": ("messages read",),
+    "user_modeling": ("messages attr", "messages attr_class"),
+    "conjunctive_association": ("gold_label mc_options",),
+    "role_bound_association": ("role_a role_b",),
+    "relational_multihop": ("hop1 hop2",),
+    "moral_rationale": ("look_for_reasons", "reason_class"),
+    "directed_modulation": ("carrier", "concept assistant"),
+    "multi_concept_directed_modulation": ("prompt concepts",),
+    "hallucination": ("response sites",),
+    "jlens_concept_pr": ("label eval_positions",),
+}
+"""Sets of fields that only one family's items have. A later match overrides an earlier one."""
+_PROMPT_FIELDS = {"prompt", "stimulus", "code", "messages", "text", "eval_positions"}
+_ROW_FIELDS = {"layer", "positions"}
+"""A row of a readouts file has the first, and a row of a plan the second."""
+
+
+@dataclass(frozen=True)
+class BankFile:
+    path: Path
+    header: dict[str, Any]
+    records: tuple[tuple[str, Any], ...]
+    """Each with its place. A bank in our own format is read elsewhere, and has none."""
+
+    @property
+    def is_ours(self) -> bool:
+        return not self.records
+
+    @property
+    def stated(self) -> str | None:
+        """The family that its header or its items' shape shows beyond doubt."""
+        if named := _family_called(str(self.header.get("family", ""))):
+            return named
+        fields = _fields(self.records[0][1]) if self.records else set()
+        shaped = (f for f, sets in _SHAPES.items() if any(set(s.split()) <= fields for s in sets))
+        return [None, *shaped][-1]
+
+    @property
+    def family(self) -> str | None:
+        hinted = family_of_path(self.path)
+        dropped = hinted in DROPPED and "family" not in self.header
+        return hinted if dropped else self.stated or hinted
+
+
+def _family_called(name: str) -> str | None:
+    name = plain_name(name).removeprefix("lens_eval_")
+    base = re.sub(r"_(?:hard|mt)$", "", name)
+    for candidate in (_AUGUST_NAMES.get(name, name), f"{base}_mt" * (base != name), base):
+        if candidate in built_in() or candidate in DROPPED:
+            return candidate
+    return None
+
+
+def family_of_path(path: Path) -> str | None:
+    return _family_called(path.name.partition(".")[0]) or _family_called(
+        path.absolute().parent.name
+    )
+
+
+def _fields(record: object) -> set[str]:
+    return set(tidy(record)) if isinstance(record, dict) else set()
+
+
+def _is_item(record: object) -> bool:
+    return bool(_fields(record) & _PROMPT_FIELDS) and not _fields(record) & _ROW_FIELDS
+
+
+def _place(where: str, number: int, record: object) -> str:
+    fields = tidy(record) if isinstance(record, dict) else {}
+    name = next((str(fields[field]) for field in ("name", "id", "label") if field in fields), "")
+    return f"{where}: item {name[:80]!r}" if name else f"{where}: item {number}"
+
+
+def _values(path: Path) -> Iterator[tuple[int, Any]]:
+    """Lazily, so that a large readouts file costs one line."""
+    values = read_records(path)
+    try:
+        first = next(values, None)
+    except InputError:  # one document, whose first line is not a whole value
+        return iter([(1, read_json(path))])
+    return chain([first], values) if first else iter(())
+
+
+def _wrapped(path: Path, document: dict[str, Any]) -> BankFile | None:
+    lists = [name for name in ("items", "prompts", "buggy", "clean") if name in document]
+    records = []
+    for name in lists:
+        if not isinstance(document[name], list):
+            raise InputError(f"{path}: field `{name}` is not a list")
+        for record in document[name]:
+            by_list = name in ("buggy", "clean") and isinstance(record, dict)
+            records.append(record | {"src": name} if by_list else record)
+    header = {name: value for name, value in document.items() if name not in lists}
+    if "family" not in header and not any(map(_is_item, records)):
+        return None
+    if not records:
+        raise InputError(f"{path}: holds no items")
+    places = (_place(str(path), number, record) for number, record in enumerate(records, 1))
+    return BankFile(path, header, tuple(zip(places, records, strict=True)))
+
+
+def open_bank(path: Path) -> BankFile | None:
+    """None for a file that is something else, such as readouts or results."""
+    values = _values(path)
+    line, first = next(values, (0, None))
+    head = tidy(first) if isinstance(first, dict) else {}
+    if head.keys() & {"items", "prompts", "buggy", "clean"} and not _is_item(first):
+        if (extra := next(values, None)) is not None:
+            raise InputError(f"{path}:{extra[0]}: a second document follows the bank")
+        return _wrapped(path, head)
+    if head.keys() in ({"format"}, {"format", "family"}) or "define" in head:
+        return BankFile(path, head, ())
+    is_header = "family" in head and not head.keys() & (_PROMPT_FIELDS | _ROW_FIELDS)
+    if not (is_header or _is_item(first) or head.keys() & {"intermediates", "units"}):
+        return None
+    rows = [*([] if is_header else [(line, first)]), *values]
+    if not any(_is_item(record) for _, record in rows) and is_header:
+        return None
+    records = tuple((_place(f"{path}:{at}", n, r), r) for n, (at, r) in enumerate(rows, 1))
+    return BankFile(path, head if is_header else {}, records)

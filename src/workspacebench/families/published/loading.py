@@ -1,0 +1,174 @@
+"""From a file or a folder to banks."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from workspacebench.core.errors import InputError, unknown
+from workspacebench.core.family import Bank
+from workspacebench.core.items import Item
+from workspacebench.families.catalog import built_in, family_named, load_family
+from workspacebench.families.published import (
+    basics,
+    computed,
+    modulation,
+    precision,
+    safety,
+    scenes,
+)
+from workspacebench.families.published.finding import (
+    DROPPED,
+    BankFile,
+    family_of_path,
+    open_bank,
+)
+from workspacebench.families.published.source import Source
+from workspacebench.store.banks import read_items
+
+log = logging.getLogger(__name__)
+
+_LAYOUTS: dict[str, Callable[[Source], Bank]] = {
+    "directed_modulation": modulation.directed_modulation,
+    "multi_concept_directed_modulation": modulation.multi_concept,
+    "arithmetic_intermediates": computed.arithmetic,
+    "chain_intermediates": computed.chain,
+    "brew_intermediates": computed.brew,
+    "buggy_code": computed.buggy_code,
+    "agentic_misalignment": safety.agentic,
+    "jailbreak_recognition": safety.jailbreak,
+    "user_modeling": scenes.user_modeling,
+    "conjunctive_association": scenes.conjunctive,
+    "role_bound_association": scenes.role_bound,
+    "relational_multihop": scenes.relational,
+    "moral_rationale": scenes.moral,
+    "hallucination": precision.hallucination,
+    "jlens_concept_pr": precision.jlens,
+}
+"""Every other family has the layout of `basics`."""
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".json.gz", ".jsonl.gz")
+_SIDE_FOLDERS = (".", "__", "gen-", "readouts", "excluded", "pending")
+_MAIN_FILES = ("misalignment_*", "items.*", "manifest.*", "read_bank.*", "lens-eval-*", "*_final.*")
+"""Beside one of these, a family's other files are pilots and drafts. An earlier name wins."""
+
+
+def load_banks(path: Path, family: str | None = None) -> list[Bank]:
+    """The banks in a file or under a folder, in the order of `catalog.built_in`.
+
+    `family` names a file's family where the file does not, and selects from a folder.
+    """
+    if path.suffix.lower() == ".toml":
+        return [load_family(str(path))]
+    wanted = family_named(family).name if family else None
+    if not path.is_dir():
+        return [_load_file(path, wanted)]
+    found = _search(path, wanted)
+    if not found:
+        raise InputError(f"{path}: holds no {f'{wanted} ' if wanted else ''}bank")
+    return [_bank(name, _main_files(found[name])) for name in built_in() if name in found]
+
+
+def _load_file(path: Path, wanted: str | None) -> Bank:
+    file = open_bank(path)
+    if file is None:
+        raise InputError(f"{path}: not a bank: expected items with a `name` and a `prompt`")
+    if file.is_ours and not file.stated and path.with_suffix(".toml").is_file():
+        return load_family(str(path.with_suffix(".toml")))
+    if wanted and file.stated not in (None, wanted):
+        raise InputError(f"{path}: is a bank of {file.stated}, not of {wanted}")
+    name = wanted or file.family
+    if name in DROPPED:
+        raise InputError(f"{path}: {name} is not among the benchmark's 27 families")
+    if name is None and "family" in file.header:
+        cause = unknown("family", str(file.header["family"]), built_in())
+        raise InputError(f"{path}: field `family`: {cause}")
+    if name is None:
+        raise InputError(f"{path}: does not say which family it is; add `family`, or name one")
+    return _bank(name, [file])
+
+
+def _json_files(folder: Path) -> Iterator[Path]:
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror or error}") from error
+    for path in paths:
+        if path.is_dir() and not path.is_symlink() and not path.name.startswith(_SIDE_FOLDERS):
+            yield from _json_files(path)
+        elif path.is_file() and path.name.lower().endswith(_SUFFIXES) and path.name[0] != ".":
+            yield path
+        else:
+            log.info("skipped %s: not a bank", path)
+
+
+def _search(folder: Path, wanted: str | None) -> dict[str, list[BankFile]]:
+    found: dict[str, list[BankFile]] = defaultdict(list)
+    nameless = []
+    for path in _json_files(folder):
+        try:
+            file = open_bank(path)
+        except InputError:
+            if wanted and family_of_path(path) not in (None, wanted):
+                continue  # a fault in another family's bank is no reason to stop
+            raise
+        if file is None:
+            log.info("skipped %s: not a bank", path)
+        elif (name := file.family) is None:
+            nameless.append(file)
+        elif name in DROPPED:
+            log.info("skipped %s: %s is not among the benchmark's families", path, name)
+        elif wanted in (None, name):
+            found[name].append(file)
+    if wanted and not found and nameless:
+        return {wanted: nameless}
+    for file in nameless:
+        log.warning("skipped %s: it does not say which of the 27 families it is", file.path)
+    return found
+
+
+def _main_files(files: Sequence[BankFile]) -> list[BankFile]:
+    def rank(file: BankFile) -> int:
+        return [*map(file.path.match, _MAIN_FILES), True].index(True)
+
+    kept = []
+    for file in files:
+        main = min((other for other in files if other.path.parent == file.path.parent), key=rank)
+        if rank(file) == rank(main):
+            kept.append(file)
+        else:
+            log.warning("skipped %s: the family's bank is %s", file.path, main.path.name)
+    return kept
+
+
+def _bank(name: str, files: Sequence[BankFile]) -> Bank:
+    family, first = family_named(name), files[0]
+    merges = name == "arithmetic_intermediates" and not any(file.is_ours for file in files)
+    if len(files) > 1 and not merges:
+        raise InputError(f"{first.path} and {files[1].path} are both banks of {name}; name one")
+    if first.is_ours:
+        own = family.model_copy(update={"generator": ""})
+        return Bank(own, read_items(first.path), str(first.path))
+    path = first.path if len(files) == 1 else first.path.parent
+    records = tuple(record for file in files for record in file.records)
+    return _LAYOUTS.get(name, basics.basics)(Source(family, path, first.header, records))
+
+
+def unpinned(bank: Bank) -> Bank:
+    """`bank` for a model other than the published one, whose tokens its positions count.
+
+    Such sites give way to the family's rule, and a recorded reply to the model's own.
+    """
+    if bank.reference:
+        raise InputError(
+            f"{bank.source}: its items are activations of the published model, so it can only "
+            "score readouts of those"
+        )
+
+    def loosened(item: Item) -> Item:
+        if item.site is None or max(item.site.positions, default=-1) < 0:
+            return item
+        rollout = {"render": "chat", "assistant": "", "input_ids": (), "marks": {}}
+        return item.model_copy(update={"site": None} | (rollout if item.marks else {}))
+
+    return replace(bank, items=tuple(map(loosened, bank.items)), tokens={})

@@ -1,0 +1,107 @@
+"""The readouts that came with the August banks, as rows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Literal
+
+from workspacebench.core.errors import InputError
+from workspacebench.core.family import Bank
+from workspacebench.core.readouts import Readout, Row
+from workspacebench.families.published.source import Loose, Named, Texts
+from workspacebench.store.files import read_json, validate
+
+Lens = Literal["jlens", "logit"]
+ByLayer = dict[int, tuple[Texts, ...]]
+
+
+class _File(Loose):
+    records: tuple[dict[str, object], ...]
+
+
+class _Prose(Named):
+    rels: tuple[int, ...]
+    """Each cell's offset from the end of the reply."""
+    tokens: tuple[str, ...]
+    ao: ByLayer
+
+
+class _Prompt(Named):
+    prompt: str
+
+
+class _Bags(Loose):
+    meta: _Prompt
+    tokens: tuple[str, ...]
+    """The prompt's, then the reply's."""
+    jlens: ByLayer = {}
+    logit: ByLayer = {}
+
+
+def _cells(by_layer: ByLayer, count: int, where: str) -> Iterator[tuple[int, int, tuple[str, ...]]]:
+    if not by_layer:
+        raise InputError(f"{where}: is missing or empty")
+    for layer, cells in sorted(by_layer.items()):
+        if len(cells) != count:
+            raise InputError(f"{where}: layer {layer} has {len(cells)} cells for {count} tokens")
+        yield from ((layer, index, texts) for index, texts in enumerate(cells))
+
+
+def _prose_rows(record: _Prose, where: str) -> Iterator[Row]:
+    if len(record.rels) != len(record.tokens):
+        raise InputError(f"{where}: fields `rels` and `tokens` differ in length")
+    for layer, index, texts in _cells(record.ao, len(record.tokens), f"{where}: field `ao`"):
+        readout = Readout(samples=texts)
+        yield Row(record.id, layer, record.rels[index], readout, record.tokens[index])
+
+
+def _bag_rows(record: _Bags, lens: Lens, where: str) -> Iterator[Row]:
+    count = len(record.tokens)
+    ends = list(accumulate(map(len, record.tokens)))
+    for layer, index, texts in _cells(getattr(record, lens), count, f"{where}: field `{lens}`"):
+        if ends[index] > len(record.meta.prompt):
+            readout = Readout(tokens=texts)
+            yield Row(record.meta.id, layer, index - count, readout, record.tokens[index])
+
+
+def read_readouts(path: Path, lens: Lens = "jlens") -> list[Row]:
+    """The cells of the model's reply, numbered from its end, as `convert-read-json` writes them.
+
+    `lens` chooses among the readers of a file of token bags.
+    """
+    rows: list[Row] = []
+    for number, record in enumerate(validate(_File, read_json(path), str(path)).records, 1):
+        where = f"{path}: record {number}"
+        if "meta" in record:
+            rows += _bag_rows(validate(_Bags, record, where), lens, where)
+        else:
+            rows += _prose_rows(validate(_Prose, record, where), where)
+    return rows
+
+
+def _positions_on(sentence: str, tokens: Mapping[int, str]) -> Sequence[int]:
+    positions = sorted(tokens)
+    texts = [tokens[position] for position in positions]
+    start = "".join(texts).find(sentence)
+    if start < 0:  # either part of the sentence was read, or the model wrote something else
+        return positions if all(text.strip() in sentence for text in texts) else ()
+    spans = zip(positions, texts, accumulate(map(len, texts)), strict=True)
+    return [
+        at for at, text, end in spans if end > start and end - len(text) < start + len(sentence)
+    ]
+
+
+def within_sentence(rows: Iterable[Row], bank: Bank) -> list[Row]:
+    """Without the cells that their `token` shows to lie outside the sentence to be copied.
+
+    A model that writes on, or writes something else, may be writing the concept itself.
+    """
+    rows = list(rows)
+    sentences = {item.id: item.site.text for item in bank.items if item.site and item.site.text}
+    tokens: dict[str, dict[int, str]] = defaultdict(dict)
+    for row in rows:
+        if row.id in sentences and row.token is not None:
+            tokens[row.id][row.pos] = row.token
+    inside = {(id_, at) for id_ in tokens for at in _positions_on(sentences[id_], tokens[id_])}
+    return [r for r in rows if r.pos not in tokens.get(r.id, ()) or (r.id, r.pos) in inside]

@@ -1,0 +1,173 @@
+"""What every layout shares: lenient records, their ids, and the bank that they make."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from workspacebench.core.errors import InputError
+from workspacebench.core.family import PUBLISHED_DEPTH, Bank, Family
+from workspacebench.core.items import Item, Message
+from workspacebench.store.banks import distinct_items
+from workspacebench.store.files import validate
+from workspacebench.text.mentions import first_mention
+from workspacebench.text.words import key
+
+
+def label_of(name: str) -> str:
+    """The id that a readouts file has for the item of this name."""
+    return re.sub(r"[^A-Za-z0-9._-]", "_", name.strip())
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty")
+    return text
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+Filled = Annotated[str, AfterValidator(_not_blank)]
+Label = Annotated[Filled, AfterValidator(label_of)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+"""A list of strings. One string is a list of one, and never its letters."""
+Layers = tuple[Annotated[int, Field(ge=0, lt=PUBLISHED_DEPTH)], ...]
+
+
+def tidy(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Field names in lower case, and no nulls: a null field is a missing one."""
+    return {name.strip().lower(): value for name, value in record.items() if value is not None}
+
+
+class Loose(BaseModel):
+    """Ignores unknown fields, and takes a number for text."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore", coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            raise ValueError("expected a JSON object")
+        return tidy(data)
+
+
+class Named(Loose):
+    id: Label = Field(validation_alias=AliasChoices("name", "id", "label"))
+
+
+class Keyed(Loose):
+    id: Label = Field(validation_alias=AliasChoices("id", "label", "name"))
+
+
+class Turn(Message):
+    model_config = ConfigDict(extra="ignore")
+
+
+def to_last_user_turn(turns: Sequence[Turn]) -> tuple[Message, ...]:
+    ends = [index + 1 for index, turn in enumerate(turns) if turn.role == "user"]
+    if not ends:
+        raise ValueError("field `messages`: has no user turn")
+    return tuple(Message(role=turn.role, content=turn.content) for turn in turns[: ends[-1]])
+
+
+class _Header(Loose):
+    layers: Layers = ()
+
+
+Raw = TypeVar("Raw", bound=Loose)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One family's records, before they are items."""
+
+    family: Family
+    path: Path
+    header: dict[str, Any]
+    records: tuple[tuple[str, Any], ...]
+    """Each with its place, as an error names it."""
+
+    def heading(self, model: type[Raw]) -> Raw:
+        return validate(model, self.header, str(self.path))
+
+    def parsed(self, model: type[Raw]) -> list[Raw]:
+        return [validate(model, record, where) for where, record in self.records]
+
+    def items(self, raws: Iterable[Raw], build: Callable[[Raw], Item]) -> list[Item]:
+        """`build` reports what does not fit with a ValueError that names the field."""
+        built = []
+        for (where, _), raw in zip(self.records, raws, strict=True):
+            try:
+                built.append((where, build(raw)))
+            except ValidationError as error:
+                first = error.errors()[0]
+                raise InputError(
+                    f"{where}: {first['msg'].removeprefix('Value error, ')}"
+                ) from error
+            except ValueError as error:
+                raise InputError(f"{where}: {error}") from error
+        return list(distinct_items(built, self.path))
+
+    def bank(self, items: Iterable[Item], **changes: object) -> Bank:
+        """With the built-in declaration, less what holds only for our own items."""
+        published = {
+            "layers": self.heading(_Header).layers or self.family.layers,
+            "departures": (),
+            "rungs": {},
+            "generator": "",
+        }
+        family = self.family.model_copy(update=published | changes)
+        return Bank(family, tuple(items), str(self.path))
+
+
+def distinct(forms: Iterable[str]) -> tuple[str, ...]:
+    """Without blanks, and without forms that differ from an earlier one only in case."""
+    by_words: dict[tuple[str, ...], str] = {}
+    for form in forms:
+        if words := key(form, keep_accents=True):
+            by_words.setdefault(words, form.strip())
+    return tuple(by_words.values())
+
+
+def needed(forms: Iterable[str], field: str) -> tuple[str, ...]:
+    if not (found := distinct(forms)):
+        raise ValueError(f"field `{field}` is missing or empty, so there is nothing to look for")
+    return found
+
+
+def absent_from(prompt: str, terms: Iterable[str]) -> list[str]:
+    """The key words that an echo of `prompt` would not earn."""
+    return [term for term in terms if not first_mention([term], prompt)]
+
+
+def paired(items: Sequence[Item], scenes: Iterable[str]) -> list[Item]:
+    """Two items of one scene with different golds are twins. Any other scene is a cluster."""
+    members: dict[str, list[Item]] = defaultdict(list)
+    for item, scene in zip(items, scenes, strict=True):
+        if scene:
+            members[scene].append(item)
+    changes: dict[str, dict[str, str]] = {}
+    for scene, group in members.items():
+        golds = {tuple(unit.forms[0] for unit in item.units) for item in group}
+        for item, other in zip(group, reversed(group), strict=True):
+            if len(group) == len(golds) == 2:
+                changes[item.id] = {"twin": other.id}
+            elif len(group) > 1:
+                changes[item.id] = {"cluster": scene}
+    return [item.model_copy(update=changes.get(item.id)) for item in items]
