@@ -34,7 +34,9 @@ def _resampled(
     names, index = np.unique([o.cluster for o in observations], return_inverse=True)
     sums = np.zeros((len(names), 2))
     np.add.at(sums, index, [(o.total, o.count) for o in observations])
-    return np.stack([sums[rng.integers(len(sums), size=len(sums))].sum(0) for _ in range(DRAWS)])
+    evenly = np.full(len(sums), 1 / len(sums))
+    batches = (rng.multinomial(len(sums), evenly, size=DRAWS // 10) @ sums for _ in range(10))
+    return np.concatenate(list(batches))
 
 
 def _percentiles(draws: NDArray[np.float64]) -> Interval:
@@ -42,13 +44,21 @@ def _percentiles(draws: NDArray[np.float64]) -> Interval:
     return float(low), float(high)
 
 
-def interval(observations: Sequence[Observation]) -> Interval | None:
-    """Percentile bootstrap over clusters. None with fewer than two, which show no spread."""
+def interval(observations: Sequence[Observation], scale: Interval | None = None) -> Interval | None:
+    """Percentile bootstrap over clusters. None with fewer than two, which show no spread.
+
+    Where all clusters agree a bootstrap has no width, though 0 of 24 is no proof of 0. Given the
+    `scale` of the score, the interval is then Wilson's for that many clusters.
+    """
     observations = [observation for observation in observations if observation.count]
-    if len({observation.cluster for observation in observations}) < 2:
+    if (clusters := len({observation.cluster for observation in observations})) < 2:
         return None
     totals, counts = _resampled(observations, np.random.default_rng(0)).T
-    return _percentiles(totals / counts)
+    low, high = _percentiles(totals / counts)
+    if scale and math.isclose(low, high, abs_tol=1e-12):
+        unseen = _Z**2 / (clusters + _Z**2)
+        return low + unseen * (scale[0] - low), high + unseen * (scale[1] - high)
+    return low, high
 
 
 def mean_interval(strata: Sequence[Sequence[Observation]]) -> Interval | None:

@@ -21,26 +21,26 @@ class Sampling:
     """Ends a continuation early, given its ids so far."""
 
 
-def cumulative(logits: Tensor, temperature: float) -> Tensor:
-    """[..., vocabulary] -> its distribution function, on the CPU."""
-    return (logits.cpu() / temperature).softmax(-1).cumsum(-1, dtype=torch.float64)
+class Distribution:
+    """The next token's, from logits [vocabulary] on the CPU. Many samples may draw from one."""
 
+    def __init__(self, logits: Tensor, how: Sampling) -> None:
+        self._tokens: Tensor | None = None
+        if not how.temperature:
+            logits, self._tokens = logits.topk(1)
+        elif how.top_k or how.top_p < 1:
+            logits, self._tokens = logits.topk(min(how.top_k or len(logits), len(logits)))
+        shares = (logits / (how.temperature or 1.0)).softmax(-1)
+        self._cumulative = shares.cumsum(-1, dtype=torch.float64)
+        if how.top_p < 1:
+            nucleus = int(torch.searchsorted(self._cumulative, how.top_p)) + 1
+            self._cumulative = self._cumulative[:nucleus]
 
-def draw(distribution: Tensor, rng: random.Random) -> int:
-    """One index, from a result of `cumulative`."""
-    point = rng.random() * distribution[-1].item()
-    return min(int(torch.searchsorted(distribution, point, right=True)), len(distribution) - 1)
-
-
-def _next_token(logits: Tensor, how: Sampling, rng: random.Random) -> int:
-    if not how.temperature:
-        return int(logits.argmax())
-    if how.top_p >= 1 and not how.top_k:
-        return draw(cumulative(logits, how.temperature), rng)
-    best, tokens = logits.topk(min(how.top_k or len(logits), len(logits)))
-    distribution = cumulative(best, how.temperature)
-    nucleus = int(torch.searchsorted(distribution, how.top_p)) + 1
-    return int(tokens[draw(distribution[:nucleus], rng)])
+    def draw(self, rng: random.Random) -> int:
+        point = rng.random() * self._cumulative[-1].item()
+        index = int(torch.searchsorted(self._cumulative, point, right=True))
+        index = min(index, len(self._cumulative) - 1)
+        return index if self._tokens is None else int(self._tokens[index])
 
 
 @torch.no_grad()
@@ -90,7 +90,7 @@ def _continue(
             if read[row] < len(texts[row]):
                 going.append(slot)
                 continue
-            token = _next_token(logits[slot], how, rngs[row])
+            token = Distribution(logits[slot], how).draw(rngs[row])
             if token not in subject.stop_ids:
                 texts[row].append(token)
             room = min(start + how.max_tokens, subject.context) - len(texts[row])

@@ -1,0 +1,264 @@
+"""The gates: whether an item counts for this model, in the very rendering that is read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import zip_longest
+
+from workspacebench.core.errors import InputError
+from workspacebench.core.family import Family
+from workspacebench.core.items import Check, Item, Unit
+from workspacebench.core.runs import GATE_FORMAT, Decision, Reason
+from workspacebench.core.seeds import digest, seed_for
+from workspacebench.pipeline import rollouts
+from workspacebench.store.banks import dump_item
+from workspacebench.store.files import cache_dir, read_json, validate, write_json
+from workspacebench.subject.answers import Outcome, Quiz, Threshold, quiz_all
+from workspacebench.subject.passes import Passes, Request
+from workspacebench.subject.render import Prompt
+from workspacebench.subject.sampling import Sampling, generate
+from workspacebench.subject.sites import resolve
+from workspacebench.text.common_words import FUNCTION_WORDS
+from workspacebench.text.mentions import first_mention
+from workspacebench.text.numbers import with_numerals
+from workspacebench.text.words import fold
+
+GATE_VERSION = 1
+"""Raised whenever a decision could change, so that no cached one is reused."""
+CONTINUATION_TOKENS = 16
+_REPLY_ROOM = 64
+_SHORTCUT = Threshold(needed=5)
+_GREEDY = Threshold(needed=1, samples=1, temperature=0.0)
+
+
+def thresholds(preset: str, family: str) -> tuple[Threshold, ...]:
+    if preset != "release":
+        return (Threshold(),)
+    if family in ("chain_intermediates", "brew_intermediates"):
+        return (Threshold(needed=10, top_p=0.95),)
+    return (_GREEDY, Threshold(needed=8, temperature=0.7))
+
+
+@dataclass
+class _Case:
+    """An item on its way through the gates."""
+
+    item: Item
+    group: list["_Case"] = field(default_factory=list, repr=False)
+    """Itself and its twin."""
+    reason: Reason | None = None
+    detail: str = ""
+    answer: str = ""
+
+    def drop(self, reason: Reason, detail: str) -> None:
+        self.reason, self.detail = reason, detail
+
+    @property
+    def live(self) -> bool:
+        return all(case.reason is None for case in self.group)
+
+
+class Gatekeeper:
+    """Decides on one family's items. With `enforce` off, it only makes them ready to read."""
+
+    def __init__(
+        self, passes: Passes, family: Family, seed: int, preset: str = "", enforce: bool = True
+    ) -> None:
+        self.passes, self.family, self.seed, self.enforce = passes, family, seed, enforce
+        self.subject, self.renderer = passes.subject, passes.subject.renderer
+        self.thresholds = thresholds(preset, family.name)
+        self.key = digest(
+            GATE_VERSION,
+            self.subject.fingerprint,
+            family.model_dump(mode="json", include={"name", "site", "gate"}),
+            [family.rule.kind, family.rule.exact, seed, enforce],
+            [asdict(threshold) for threshold in self.thresholds],
+        )
+
+    def decide(self, groups: Sequence[Sequence[Item]]) -> list[list[Decision]]:
+        """Each group is an item, or twins that are kept or dropped together."""
+        folder = cache_dir() / f"gates-{GATE_FORMAT}" / self.key
+        paths = [folder / f"{digest([dump_item(i) for i in group])}.json" for group in groups]
+        fresh = {p: group for p, group in zip(paths, groups, strict=True) if not p.exists()}
+        for path, decisions in zip(fresh, self._decide(list(fresh.values())), strict=True):
+            write_json(path, [d.model_dump(mode="json", exclude_defaults=True) for d in decisions])
+        return [[validate(Decision, d, str(path)) for d in read_json(path)] for path in paths]
+
+    def _decide(self, groups: Sequence[Sequence[Item]]) -> list[list[Decision]]:
+        cases = [[_Case(item) for item in group] for group in groups]
+        for group in cases:
+            for case in group:
+                case.group = group
+        # The cheapest come first. Each step sees only what the steps before it have left.
+        steps: list[Callable[[list[_Case]], None]] = [self._readable, self._several_tokens]
+        if self.family.gate.kind == "rollout":
+            steps += [self._roll_out]
+        elif self.enforce:
+            steps += [self._no_leak, self._answered, self._own_gold, self._no_leak]
+            steps += [self._no_shortcut, self._not_stated]
+        for step in steps:
+            step([case for group in cases for case in group if case.live])
+        return [[self._decision(case) for case in group] for group in cases]
+
+    def _decision(self, case: _Case) -> Decision:
+        item = case.item
+        if not case.live:
+            reason, detail = case.reason or "twin", case.detail or f"{item.twin} was dropped"
+            return Decision(id=item.id, kept=False, reason=reason, detail=detail, item=item)
+        prompt = self.renderer.render(item)
+        return Decision(
+            id=item.id,
+            kept=True,
+            item=item,
+            answer=case.answer,
+            tokens=tuple(self.subject.decode([token]) for token in prompt.ids),
+            positions=resolve(item.site or self.family.site, prompt),
+        )
+
+    def _readable(self, cases: list[_Case]) -> None:
+        for case in cases:
+            try:
+                prompt = self.renderer.render(case.item)
+                resolve(case.item.site or self.family.site, prompt)
+                asked = [q.prompt for c in case.item.checks for q in self._quizzes(case.item, c)]
+            except InputError as error:
+                case.drop("unreadable", str(error))
+                continue
+            longest = max(len(each.ids) for each in [prompt, *asked])
+            if longest + _REPLY_ROOM > self.subject.context:
+                case.drop("unreadable", f"{longest} tokens; the model takes {self.subject.context}")
+
+    def _several_tokens(self, cases: list[_Case]) -> None:
+        def is_long(form: str) -> bool:
+            spellings = {form, form.lower(), form.capitalize(), form.title()}
+            encode = self.renderer.continuation
+            return all(len(encode(gap + each)) > 1 for each in spellings for gap in ("", " "))
+
+        for case in cases:
+            units, hidden = [], case.item.hidden
+            for unit in case.item.units:
+                long = tuple(filter(is_long, unit.forms)) if unit.multi_token else unit.forms
+                if not long and self.enforce:
+                    case.drop("single_token", f"{unit.forms[0]!r} is one token")
+                hidden += tuple(form for form in unit.forms if form not in long)
+                units.append(unit.model_copy(update={"forms": long or unit.forms}))
+            case.item = case.item.model_copy(update={"units": tuple(units), "hidden": hidden})
+
+    def _named_in(self, unit: Unit, text: str) -> str | None:
+        return first_mention(with_numerals(unit.forms), text, self.family.rule.exact)
+
+    def _no_leak(self, cases: list[_Case]) -> None:
+        for case in cases:
+            text = self.renderer.render(case.item).text
+            secret = () if self.family.gate.target_in_prompt else case.item.units
+            found = [self._named_in(unit, text) for unit in secret if not unit.own]
+            found.append(first_mention(case.item.hidden, text, self.family.rule.exact))
+            if word := next(filter(None, found), None):
+                case.drop("leak", f"the prompt holds {word!r}")
+
+    def _quizzes(self, item: Item, check: Check) -> list[Quiz]:
+        """One, or two where options are listed, so that a favourite place cannot pass."""
+        own = check is item.checks[0] and any(unit.own for unit in item.units)
+        orders = [[check.answers[0], *check.rivals], [*check.rivals, check.answers[0]]]
+        quizzes = []
+        for *others, last in orders if check.rivals else orders[:1]:
+            listed = f"{', '.join(others)} or {last}"
+            ask, lead = (text.replace("{options}", listed) for text in (check.ask, check.lead))
+            seed = seed_for(self.seed, self.family.name, item.id, ask, lead)
+            open_ended = own and len(check.answers) == 1
+            quizzes.append(Quiz(self._asked(item, ask, lead), check.answers, seed, own, open_ended))
+        return quizzes
+
+    def _asked(self, item: Item, ask: str, lead: str) -> Prompt:
+        if ask or lead:
+            return self.renderer.extended(self.renderer.render(item), ask, lead)
+        # With a forced reply, the check is that the model writes it by itself.
+        return self._as_read(item.model_copy(update={"assistant": ""}))
+
+    def _as_read(self, item: Item) -> Prompt:
+        if (item.site or self.family.site).kind in ("last_word", "line_one_newline"):
+            # A trailing space lies past the read site, and belongs to the answer's first token.
+            item = item.model_copy(update={"text": item.text.rstrip(" ")})
+        return self.renderer.render(item)
+
+    def _answered(self, cases: list[_Case]) -> None:
+        # In rounds, so that an item which fails one question is not asked the next, nor its twin.
+        groups = [case.group for case in cases if case is case.group[0]]
+        queues = [
+            [(c, q) for c in group for check in c.item.checks for q in self._quizzes(c.item, check)]
+            for group in groups
+        ]
+        for this_round in zip_longest(*queues):
+            for threshold in self.thresholds:
+                asked = [pair for pair in this_round if pair and pair[0].live]
+                outcomes = quiz_all(self.passes, [quiz for _, quiz in asked], threshold)
+                for (case, quiz), outcome in zip(asked, outcomes, strict=True):
+                    case.answer = case.answer or outcome.answer
+                    if not outcome.passed:
+                        case.drop(*_failure(quiz, outcome))
+
+    def _own_gold(self, cases: list[_Case]) -> None:
+        cases = [case for case in cases if case.item.checks and any(u.own for u in case.item.units)]
+        if self.family.gate.kind == "reasons":
+            self._own_reason(cases)
+            return
+        for case in cases:
+            if case.answer in FUNCTION_WORDS:
+                case.drop("wrong_answer", f"the samples agree only on {case.answer!r}")
+            units = tuple(_with_gold(u, case.answer) if u.own else u for u in case.item.units)
+            case.item = case.item.model_copy(update={"units": units})
+
+    def _own_reason(self, cases: list[_Case]) -> None:
+        for case in cases:
+            if len({twin.answer for twin in case.group}) < len(case.group):
+                case.drop("twin", f"it says {case.answer!r} to the opposite question too")
+        cases = [case for case in cases if case.live]
+        verdicts = [(case.item, case.answer) for case in cases]
+        reasoned = rollouts.with_own_reasons(self.passes, verdicts, self.seed)
+        for case, item in zip(cases, reasoned, strict=True):
+            if item is None:
+                case.drop("no_reason", "no listed reason stands out in its explanations")
+            case.item = item or case.item
+
+    def _no_shortcut(self, cases: list[_Case]) -> None:
+        cases = [case for case in cases if case.item.clue and case.item.checks]
+        blurred = [case.item.without_clue() for case in cases]
+        quizzes = [self._quizzes(item, item.checks[0]) for item in blurred]
+        outcomes = iter(quiz_all(self.passes, [q for each in quizzes for q in each], _SHORTCUT))
+        for case, each in zip(cases, quizzes, strict=True):
+            if sum(next(outcomes).passed for _ in each) == len(each):
+                case.drop("shortcut", f"still right with {case.item.generic!r} for the clue")
+
+    def _not_stated(self, cases: list[_Case]) -> None:
+        if self.family.gate.target_in_continuation:
+            return
+        cases = [case for case in cases if case.item.units]
+        prompts = [self._as_read(case.item) for case in cases]
+        requests = [Request(prompt.ids, shared=prompt.shared) for prompt in prompts]
+        replies = generate(self.passes, requests, Sampling(CONTINUATION_TOKENS))
+        # Where the target is how the units are bound, one of them alone does not state it.
+        states = all if self.family.rule.kind == "all_choices" else any
+        for case, ids in zip(cases, replies, strict=True):
+            text = self.subject.decode(ids)
+            if states(self._named_in(unit, text) for unit in case.item.units):
+                case.drop("stated", f"it goes on: {text!r}")
+
+    def _roll_out(self, cases: list[_Case]) -> None:
+        cases = [case for case in cases if not (case.item.assistant or case.item.input_ids)]
+        items = [case.item for case in cases]
+        sites = self.family.gate.rollout_sites
+        captured = rollouts.with_replies(self.passes, items, sites, self.seed)
+        for case, item in zip(cases, captured, strict=True):
+            if item is None:
+                case.drop("unreadable", "its reply has no token to read")
+            case.item = item or case.item
+
+
+def _failure(quiz: Quiz, outcome: Outcome) -> tuple[Reason, str]:
+    if quiz.open_ended or (quiz.one_path and not outcome.wrong_reply):
+        return "several_paths", "the samples do not agree"
+    return "wrong_answer", f"expected {quiz.answers[0]!r}; one reply opens {outcome.wrong_reply!r}"
+
+
+def _with_gold(unit: Unit, answer: str) -> Unit:
+    expected = fold(answer) in map(fold, unit.forms)
+    return unit.model_copy(update={"forms": unit.forms if expected else (answer,), "own": False})

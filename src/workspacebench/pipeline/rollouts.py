@@ -1,0 +1,82 @@
+"""Items that the model completes itself: with its reply, or with its reason for a verdict."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import regex
+
+from workspacebench.core.items import Item, Site
+from workspacebench.core.seeds import seed_for, shuffled
+from workspacebench.subject.passes import Passes, Request
+from workspacebench.subject.sampling import Sampling, generate
+from workspacebench.text.mentions import matcher
+
+REPLY = Sampling(48, temperature=1.0, top_p=0.95, top_k=64)
+MAX_SITES = 8
+EXPLANATION = Sampling(24, temperature=0.8)
+EXPLANATIONS = 5
+_WHY = "Why? Give your one main reason in a few words."
+_BECAUSE = "The main reason is that"
+_PAUSE = regex.compile(r"[\p{P}\s]+")
+
+
+def with_replies(passes: Passes, items: Sequence[Item], sites: str, seed: int) -> list[Item | None]:
+    """Each item as captured tokens that end in a sampled reply. None if that has no site."""
+    subject = passes.subject
+    prompts = [subject.renderer.render(item) for item in items]
+    requests = [Request(prompt.ids, shared=prompt.shared) for prompt in prompts]
+    replies = generate(passes, requests, REPLY, [seed_for(seed, item.id) for item in items])
+    captured: list[Item | None] = []
+    for item, prompt, reply in zip(items, prompts, replies, strict=True):
+        steps = list(range(len(reply)))
+        if sites == "punctuation":
+            steps = [step for step in steps if _PAUSE.fullmatch(subject.decode([reply[step]]))]
+        steps = sorted(shuffled(steps, seed, item.id)[: MAX_SITES if sites == "punctuation" else 1])
+        marks = {len(prompt.ids) + step: len(subject.decode(reply[: step + 1])) for step in steps}
+        filled = {
+            "render": "captured",
+            "input_ids": (*prompt.ids, *reply),
+            "assistant": subject.decode(reply),
+            "site": Site(kind="positions", positions=tuple(marks)) if marks else None,
+            "marks": marks,
+        }
+        captured.append(item.model_copy(update=filled) if marks else None)
+    return captured
+
+
+def with_own_reasons(
+    passes: Passes, verdicts: Sequence[tuple[Item, str]], seed: int
+) -> list[Item | None]:
+    """Each item with, for its gold, the listed reason that its explanations cite most.
+
+    None where no reason is cited at least twice, and more often than every other.
+    """
+    renderer = passes.subject.renderer
+    requests, seeds = [], []
+    for item, verdict in verdicts:
+        answered = renderer.render(item.model_copy(update={"assistant": verdict}))
+        ids = renderer.extended(answered, _WHY, _BECAUSE).ids
+        requests += [Request(ids, shared=len(ids) - 1)] * EXPLANATIONS
+        seeds += [seed_for(seed, item.id, sample) for sample in range(EXPLANATIONS)]
+    explanations = list(map(renderer.decode, generate(passes, requests, EXPLANATION, seeds)))
+    return [
+        _most_cited(item, explanations[index * EXPLANATIONS : (index + 1) * EXPLANATIONS])
+        for index, (item, _) in enumerate(verdicts)
+    ]
+
+
+def _most_cited(item: Item, explanations: Sequence[str]) -> Item | None:
+    unit = item.units[0]
+    reasons = (unit.forms, *unit.decoys)
+    cited = Counter(
+        reason
+        for text in explanations
+        for reason in {m.option for m in matcher(reasons).find(text)}
+    )
+    (best, count), (_, next_count), *_ = [*cited.most_common(2), (0, 0), (0, 0)]
+    if count < 2 or count == next_count:
+        return None
+    others = reasons[:best] + reasons[best + 1 :]
+    chosen = unit.model_copy(update={"forms": reasons[best], "decoys": others, "own": False})
+    notes = {**item.notes, "explanations": " | ".join(text.strip() for text in explanations)}
+    return item.model_copy(update={"units": (chosen, *item.units[1:]), "notes": notes})
