@@ -1,6 +1,6 @@
 """What every reader's module is given, and what it gives back.
 
-A module that `catalog.READERS` names has:
+A module that `catalog.READERS` names (or its `READER` object, if it has one) has:
 
     load(subject, source: Path | None, settings) -> Opened
     fit(subject, out: Path, settings) -> dict        if it fits: quality and so on, for fit.json

@@ -92,6 +92,11 @@ def file_hash(*paths: Path) -> str:
     return hasher.hexdigest()[:16]
 
 
+def files_under(folder: Path) -> list[str]:
+    """As a Hub listing names them, so that one rule picks a checkpoint from either."""
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.*"))
+
+
 def read_fit(source: Path) -> dict[str, Any]:
     """The fit.json in the folder `source`, or beside the file. Empty where there is none."""
     path = (source if source.is_dir() else source.parent) / FIT_FILE

@@ -1,6 +1,7 @@
 """The text that readers are fitted on: the model's own samples, or the user's. Never a bank."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from workspacebench.core.progress import stage
 from workspacebench.core.seeds import digest, seed_for
 from workspacebench.readers.base import Settings
 from workspacebench.readers.budget import Budget
+from workspacebench.readers.checkpoints import file_hash
 from workspacebench.readers.openings import opening
 from workspacebench.store.files import cache_dir, open_text, read_records, write_jsonl
 from workspacebench.subject.model import Subject
@@ -36,6 +38,10 @@ class Corpus:
     train: tuple[Passage, ...]
     held_out: tuple[Passage, ...]
     """The second passage, and every eighth after it. Never empty."""
+    source: str = ""
+    """A hash that is the same for a larger corpus from the same text."""
+    cut_short: bool = False
+    """Time ran out before every passage was sampled."""
 
     @property
     def summary(self) -> dict[str, int | str]:
@@ -60,7 +66,14 @@ def load_corpus(
     return Corpus(
         tuple(ids for index, ids in enumerate(found) if index % HELD_OUT_EVERY != 1),
         tuple(found[1::HELD_OUT_EVERY]),
+        digest(found[:2], settings.corpus and file_hash(settings.corpus)),
+        cut_short=settings.corpus is None and len(found) < passages,
     )
+
+
+def with_held_out(train: int) -> int:
+    """How many passages to ask for, to have `train` left once some are held out."""
+    return train + max(1, math.ceil((train - 1) / (HELD_OUT_EVERY - 1)))
 
 
 def _sampled(
@@ -75,7 +88,7 @@ def _sampled(
     passes.batch_rows *= 2  # decoding is bound by reading the weights, and passages are short
     passes.batch_tokens *= 4
     # A timed fit starts small, to learn the speed. No row of a larger batch is slower.
-    rows = passes.batch_rows if budget.left == float("inf") else _FIRST_BATCH_IF_TIMED
+    rows = passes.batch_rows if budget.left == math.inf else _FIRST_BATCH_IF_TIMED
     with stage("sample text to fit on", wanted - len(found)) as advance:
         while rows >= 2 and len(found) < wanted:
             began, indices = time.monotonic(), range(len(found), min(len(found) + rows, wanted))

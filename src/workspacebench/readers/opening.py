@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -40,7 +39,7 @@ def open_reader(spec: str | Reader, subject: Subject, settings: Settings) -> Ope
     if not isinstance(parsed, BuiltIn):
         return open_own(parsed, subject, _addressed(settings, ""))
     name, source = parsed.name, parsed.source
-    module, settings = importlib.import_module(READERS[name].module), _addressed(settings, name)
+    module, settings = _module(name), _addressed(settings, name)
     if source is None:
         path = _default_checkpoint(name, module, subject, settings)
         return replace(_load(name, module, subject, path, settings), name=name)
@@ -48,6 +47,11 @@ def open_reader(spec: str | Reader, subject: Subject, settings: Settings) -> Ope
     whole = source if isinstance(source, str) else str(source.resolve())
     label = f"{name}-{folder_name(Path(whole).name)[:40]}-{digest(whole)[:6]}"
     return replace(_load(name, module, subject, path, settings), name=label)
+
+
+def _module(name: str) -> Any:
+    module = importlib.import_module(READERS[name].module)
+    return getattr(module, "READER", module)
 
 
 def _addressed(settings: Settings, name: str) -> Settings:
@@ -63,7 +67,7 @@ def _addressed(settings: Settings, name: str) -> Settings:
 
 
 def _load(
-    name: str, module: ModuleType, subject: Subject, path: Path | None, settings: Settings
+    name: str, module: Any, subject: Subject, path: Path | None, settings: Settings
 ) -> Opened:
     record = checkpoints.read_fit(path) if path else {}
     if path and record:
@@ -77,14 +81,14 @@ def _load(
     return opened
 
 
-def _fetch(source: str, module: ModuleType, subject: Subject, settings: Settings) -> Path:
+def _fetch(source: str, module: Any, subject: Subject, settings: Settings) -> Path:
     if not hasattr(module, "hub_files"):
         raise InputError(f"there is no file or folder {source}")
     return checkpoints.fetch(source, lambda listing: module.hub_files(listing, subject, settings))
 
 
 def _default_checkpoint(
-    name: str, module: ModuleType, subject: Subject, settings: Settings
+    name: str, module: Any, subject: Subject, settings: Settings
 ) -> Path | None:
     if not READERS[name].fits or not getattr(module, "NEEDS_FIT", True):
         return None
@@ -159,7 +163,7 @@ def _fit(name: str, subject: Subject, out: Path, settings: Settings) -> dict[str
     if settings.minutes is not None and not 0 < settings.minutes < math.inf:
         raise InputError(f"--minutes must be above 0, not {settings.minutes}")
     began, corpus_hash = time.monotonic(), _corpus_hash(settings)
-    own = importlib.import_module(READERS[name].module).fit(subject, out, settings)
+    own = _module(name).fit(subject, out, settings)
     source = {"source": str(settings.corpus or "the model's own samples"), "file": corpus_hash}
     record = {
         "format": checkpoints.FIT_FORMAT,

@@ -1,0 +1,42 @@
+"""The `exact` estimator: autograd through every block, one output dimension at a time."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from workspacebench.readers.jacobian.prompts import Prompts
+from workspacebench.subject.model import Subject
+
+_TOKENS_A_PASS = 512
+
+
+class Graph:
+    """One forward pass, kept for many backward ones."""
+
+    def __init__(self, subject: Subject, prompts: Prompts, target: int) -> None:
+        self.prompts = prompts
+        self._hidden: list[Tensor] = []
+        with subject.hooked({layer: partial(self._keep, layer) for layer in range(target + 1)}):
+            prompts.run(subject, target)
+
+    def _keep(self, layer: int, hidden: Tensor) -> Tensor:
+        self._hidden.append(hidden if layer else hidden.detach().requires_grad_())
+        return self._hidden[-1]
+
+    def pull(self, directions: Tensor) -> Tensor:
+        """cᵀ·J for each layer before the target, and each row: [layers, rows, d] on the CPU."""
+        return self.prompts.pull(self._hidden[-1], self._hidden[:-1], directions).cpu()
+
+
+def exact_rows(
+    subject: Subject, passage: Sequence[int], skip: int, target: int, first: int = 0
+) -> Iterator[Tensor]:
+    """One passage's J from row `first` on, a few rows at a time: [layers, rows, d]."""
+    copies = min(subject.width, max(1, _TOKENS_A_PASS // len(passage)))
+    graph = Graph(subject, Prompts.of([passage] * copies, skip), target)
+    for start in range(first, subject.width, copies):
+        rows = torch.arange(start, start + copies) % subject.width
+        directions = torch.nn.functional.one_hot(rows, subject.width).float()
+        yield graph.pull(directions)[:, : subject.width - start]
