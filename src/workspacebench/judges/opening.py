@@ -3,14 +3,18 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from workspacebench.core.errors import InputError, unknown
 from workspacebench.core.judging import Judge
 from workspacebench.judges.hosted.limits import Budget, Pace, Usage
+from workspacebench.judges.hosted.providers import PROVIDERS, Endpoint, check_url
 from workspacebench.judges.match import MatchJudge
 
+if TYPE_CHECKING:
+    from workspacebench.judges.hosted.judge import HostedJudge
+
 _OFFLINE = ("match", "local")
-_PROVIDERS = ("openrouter", "anthropic", "gemini", "openai")
 _PUBLISHED_SAFETY = "anthropic/claude-sonnet-5"
 _PUBLISHED = "openrouter/google/gemini-3.8-flash"
 
@@ -34,11 +38,13 @@ class JudgeSettings:
 
     def __post_init__(self) -> None:
         provider, _, model = self.name.partition("/")
-        if self.name not in (*_OFFLINE, "published") and not (provider in _PROVIDERS and model):
-            hosted = (f"{known}/{model or 'NAME'}" for known in _PROVIDERS)
+        if self.name not in (*_OFFLINE, "published") and not (provider in PROVIDERS and model):
+            hosted = (f"{known}/{model or 'NAME'}" for known in PROVIDERS)
             raise unknown("judge", self.name, [*_OFFLINE, "published", *hosted])
         if self.url is not None and self.name in _OFFLINE:
-            raise InputError(f"--judge-url needs a hosted judge such as openai/NAME: {self.name}")
+            raise InputError(f"--judge-url needs a judge such as openai/NAME, not {self.name}")
+        if self.url is not None:
+            check_url(self.url)
         for flag, value in (("--concurrency", self.concurrency), ("--rpm", self.rpm)):
             if not value > 0:
                 raise InputError(f"{flag} must be more than 0, not {value}")
@@ -58,17 +64,38 @@ class Judges:
         self._budget = Budget(settings.max_spend)
         self._pace = Pace(settings.rpm)
         self._offline: Judge | None = None
+        self._hosted: dict[Endpoint, HostedJudge] = {}
+        capped = settings.max_spend is not None and settings.name not in _OFFLINE
+        if capped and self._endpoint("").price is None:
+            raise InputError(
+                f"--max-spend needs a price, and none is known for {settings.name}"
+                f"{' at --judge-url' if settings.url else ''}; give one with --judge-price IN OUT"
+            )
 
     def for_group(self, group: str = "") -> Judge:
         """The judge of the families in `group`."""
+        if self.settings.name not in _OFFLINE:
+            return self._hosted_judge(group)
         if self._offline is None:
             self._offline = _offline_judge(self.settings)
         return self._offline
 
     def check(self, groups: Iterable[str] = ("",)) -> None:
-        """Fail before a long run if the judge of one of `groups` cannot answer."""
-        for group in groups:
-            self.for_group(group)
+        """Raise JudgeSetupError before a long run, if the judge of one of `groups` cannot answer.
+
+        It costs one small call for each model, unless that model has answered before. A judge
+        makes that call by itself ahead of its first real one, so this only brings it forward.
+        """
+        if self.settings.name not in _OFFLINE and not self.settings.dry_run:
+            for judge in dict.fromkeys(map(self._hosted_judge, groups)):
+                judge.check()
+                judge.warn_of_key()
+
+    def complete(self, system: str, user: str, schema: Mapping[str, Any]) -> dict[str, Any] | None:
+        """The hosted model's reply if it fits `schema`, through the same cache and limits."""
+        if self.settings.name in _OFFLINE:
+            raise InputError(f"this needs a hosted judge, and {self.settings.name} is not one")
+        return self._hosted_judge("").complete(system, user, schema)
 
     @property
     def spend_usd(self) -> float:
@@ -77,20 +104,42 @@ class Judges:
 
     @property
     def used(self) -> Usage:
-        """The calls that were made."""
-        return Usage()
+        """The calls that were answered."""
+        return sum((judge.used for judge in self._hosted.values()), Usage())
 
     @property
     def estimate(self) -> Usage:
         """The calls that a dry run has counted."""
-        return Usage()
+        return sum((judge.estimate for judge in self._hosted.values()), Usage())
+
+    def _endpoint(self, group: str) -> Endpoint:
+        settings = self.settings
+        name, published = settings.name, settings.name == "published"
+        if published:
+            name = _PUBLISHED_SAFETY if group == "safety" else _PUBLISHED
+        provider, _, model = name.partition("/")
+        # One address cannot be both of `published`'s providers, so it gets neither's key.
+        return Endpoint(provider, model, settings.url, settings.price, lends_key=not published)
+
+    def _hosted_judge(self, group: str) -> "HostedJudge":
+        from workspacebench.judges.hosted.calls import Caller
+        from workspacebench.judges.hosted.judge import HostedJudge
+
+        settings, endpoint = self.settings, self._endpoint(group)
+        if endpoint not in self._hosted:
+            self._hosted[endpoint] = HostedJudge(
+                settings.name,
+                Caller(endpoint, self._budget, self._pace),
+                packed=settings.name != "published",
+                concurrency=settings.concurrency,
+                dry_run=settings.dry_run,
+            )
+        return self._hosted[endpoint]
 
 
 def _offline_judge(settings: JudgeSettings) -> Judge:
     if settings.name == "match":
         return MatchJudge()
-    if settings.name != "local":
-        raise InputError(f"{settings.name} is not an offline judge")
     from workspacebench.judges.local import LocalJudge
 
     return LocalJudge(settings.models, settings.device)

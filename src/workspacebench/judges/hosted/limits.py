@@ -1,5 +1,6 @@
 """What every hosted judge of a run shares: the money, and the pace of requests."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -7,6 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from workspacebench.core.errors import StoppedEarly
+
+_BYTES_PER_TOKEN = 3.5
+
+
+def tokens_in(n_bytes: int) -> int:
+    """An estimate, for UTF-8 text of that length."""
+    return math.ceil(n_bytes / _BYTES_PER_TOKEN)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +63,8 @@ class Budget:
                 if self.spent_usd + most_usd > cap:
                     raise StoppedEarly(
                         f"stopped at ${self.spent_usd:.2f}, since the next call could pass "
-                        f"--max-spend {cap:g}; the verdicts so far are saved, so run it again"
+                        f"--max-spend {cap:g}; the verdicts so far are saved, and the same "
+                        "command resumes with the cap afresh"
                     )
                 if self.spent_usd + sum(self._held) + most_usd <= cap:
                     break
