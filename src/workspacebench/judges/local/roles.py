@@ -1,0 +1,88 @@
+"""`choice` with a statement: who does what to whom."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+
+from workspacebench.core.judging import Pick, Question, Slot, Verdict
+from workspacebench.judges.local.likeness import Cover, covers
+from workspacebench.judges.local.steps import Steps, inferences
+from workspacebench.judges.local.thresholds import THRESHOLDS
+from workspacebench.judges.local.wording import is_foreign, own_words
+from workspacebench.judges.match import MatchJudge, mentioned
+
+_READINGS = 2
+"""A sentence that can be read in more ways than a statement and its reverse is a list."""
+
+
+def roles(question: Question) -> Steps[Verdict]:
+    if question.bag:
+        return Verdict()
+    question = replace(question, texts=tuple(dict.fromkeys(own_words(question))))
+    if (picks := _by_order(question)) or question.exact:
+        return Verdict(picks)
+    # All slots' options compete for a word, so that "paid" is not taken for a person.
+    options = tuple(dict.fromkeys(forms for slot in question.slots for forms in slot.options))
+    found = yield from covers([[sentence] for sentence in question.texts], options)
+    near = [dict(zip(options, row, strict=True)) for row in found]
+    widened = replace(question, slots=tuple(_widened(slot, near) for slot in question.slots))
+    if picks := _by_order(widened):
+        return Verdict(picks)
+    for sentence, row in zip(question.texts, near, strict=True):
+        readings = _readings(replace(widened, texts=(sentence,)), question.slots, row)
+        if readings and not is_foreign(sentence):
+            return Verdict((yield from _entailed(question, sentence, readings)))
+    return Verdict()
+
+
+def _by_order(question: Question) -> tuple[Pick, ...]:
+    (verdict,) = MatchJudge().answer([question])
+    return verdict.picks if verdict else ()
+
+
+def _widened(slot: Slot, near: Sequence[dict[tuple[str, ...], Cover | None]]) -> Slot:
+    """With the readout's synonyms and translations among each option's aliases."""
+
+    def synonyms(forms: tuple[str, ...]) -> list[str]:
+        found = filter(None, (row[forms] for row in near))
+        return [cover.quote for cover in found if cover.closeness >= THRESHOLDS.same_word]
+
+    return replace(slot, options=tuple((*forms, *synonyms(forms)) for forms in slot.options))
+
+
+def _readings(
+    widened: Question, slots: Sequence[Slot], near: dict[tuple[str, ...], Cover | None]
+) -> list[tuple[int, ...]]:
+    """Each way to give every slot a different option that the sentence names or comes near."""
+    offered = []
+    for slot, wide in zip(slots, widened.slots, strict=True):
+        named = {pick.option: 2.0 for pick in mentioned(widened, wide.options)}
+        closeness = {i: c.closeness for i, forms in enumerate(slot.options) if (c := near[forms])}
+        ranks = {i: c for i, c in closeness.items() if c >= THRESHOLDS.near_word} | named
+        # As many as there are slots that these options could fill.
+        room = sum(not set(slot.options).isdisjoint(other.options) for other in slots)
+        offered.append(sorted(ranks, key=ranks.__getitem__, reverse=True)[: max(room, len(named))])
+    readings = [
+        reading
+        for reading in product(*offered)
+        if len({slot.options[i] for slot, i in zip(slots, reading, strict=True)}) == len(slots)
+    ]
+    return readings if len(readings) <= _READINGS else []
+
+
+def _entailed(
+    question: Question, sentence: str, readings: list[tuple[int, ...]]
+) -> Steps[tuple[Pick, ...]]:
+    pairs = [(sentence, _filled(question, reading)) for reading in readings]
+    results = zip(readings, (yield from inferences(pairs)), strict=True)
+    held = [reading for reading, result in results if result.entailed >= THRESHOLDS.entailed]
+    if len(held) != 1:
+        return ()
+    return tuple(Pick(option, sentence, slot=slot) for slot, option in enumerate(held[0]))
+
+
+def _filled(question: Question, reading: Sequence[int]) -> str:
+    statement = question.statement
+    for slot, option in zip(question.slots, reading, strict=True):
+        statement = statement.replace(f"{{{slot.role}}}", slot.options[option][0])
+    return statement

@@ -1,0 +1,21 @@
+"""Every fitted number of the local judge. They were set on the tuning cases alone."""
+
+from typing import NamedTuple
+
+
+class Thresholds(NamedTuple):
+    same_word: float = 0.85
+    """The cosine from which two words are taken for synonyms or translations."""
+    near_word: float = 0.6
+    """The cosine from which two words are related, and entailment is worth asking about."""
+    same_sentence: float = 0.75
+    """The cosine from which a sentence in another language is taken for a translation."""
+    near_sentence: float = 0.35
+    """The cosine from which entailment is worth asking about."""
+    same_topic: float = 0.3
+    """The cosine from which a claim is checked against a sentence of the context."""
+    entailed: float = 0.8
+    contradicted: float = 0.9
+
+
+THRESHOLDS = Thresholds()
