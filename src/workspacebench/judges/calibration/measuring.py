@@ -1,0 +1,118 @@
+"""Putting the cases to a judge, and keeping its error rates."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from workspacebench.core.errors import InputError, unknown
+from workspacebench.core.judging import Judge
+from workspacebench.core.results import JudgeError, Record
+from workspacebench.core.seeds import digest
+from workspacebench.judges.asking import ask
+from workspacebench.judges.calibration.cases import FOLDER, RULES, TASKS, Split, cases, cases_hash
+from workspacebench.stats import wilson
+from workspacebench.store.files import cache_dir, read_json, validate, write_json
+
+logger = logging.getLogger(__name__)
+SHIPPED = FOLDER / "measured"
+
+
+class Tally(NamedTuple):
+    """How a judge did on one construction."""
+
+    construction: str
+    right: bool
+    errors: int
+    judged: int
+    unjudged: int
+
+
+class _Measurement(Record):
+    format: Literal[1] = 1
+    judge: dict[str, str]
+    rule: str
+    error: JudgeError
+    constructions: tuple[Tally, ...]
+
+
+def calibrate(judge: Judge, rules: Sequence[str] | None = None) -> dict[str, JudgeError]:
+    """The judge's error on each of `rules` that it supports. `known_error` gives it from then on.
+
+    A rule is left out if none of its right readouts, or none of its wrong ones, was judged.
+    """
+    for rule in rules or ():
+        if rule not in RULES:
+            raise unknown("rule", rule, RULES)
+    errors = {}
+    for rule in dict.fromkeys(RULES if rules is None else rules):
+        if not judge.supports(TASKS[rule]):
+            continue
+        counted = tally(judge, rule)
+        if error := _rates(counted):
+            errors[rule] = error
+            made = _Measurement(
+                judge=judge.describe(), rule=rule, error=error, constructions=counted
+            )
+            write_json(_stored() / _file_name(judge, rule), made.model_dump(mode="json"))
+    return errors
+
+
+def known_error(judge: Judge, rule: str) -> JudgeError | None:
+    """What `calibrate` found for this very judge on these very cases, here or before shipping."""
+    measurement = _known(judge, rule)
+    return measurement.error if measurement else None
+
+
+def by_construction(judge: Judge, rule: str) -> tuple[Tally, ...]:
+    """The counts behind `known_error`, or none."""
+    measurement = _known(judge, rule)
+    return measurement.constructions if measurement else ()
+
+
+def tally(judge: Judge, rule: str, split: Split = "test") -> tuple[Tally, ...]:
+    asked = cases(rule, split)
+    counts: dict[tuple[str, bool], Counter[bool | None]] = {}
+    for case, verdict in zip(asked, ask(judge, [case.question for case in asked]), strict=True):
+        erred = None if verdict is None else case.passes(verdict) != case.right
+        counts.setdefault((case.construction, case.right), Counter())[erred] += 1
+    tallies = (Tally(*kind, n[True], n[True] + n[False], n[None]) for kind, n in counts.items())
+    return tuple(sorted(tallies, key=lambda tally: not tally.right))
+
+
+def _rates(tallies: Sequence[Tally]) -> JudgeError | None:
+    fails, passes = (sum(t.errors for t in tallies if t.right == side) for side in (True, False))
+    right, wrong = (sum(t.judged for t in tallies if t.right == side) for side in (True, False))
+    fail_interval, pass_interval = wilson(fails, right), wilson(passes, wrong)
+    if fail_interval is None or pass_interval is None:
+        return None
+    return JudgeError(
+        false_pass=passes / wrong,
+        false_pass_ci95=pass_interval,
+        n_wrong=wrong,
+        false_fail=fails / right,
+        false_fail_ci95=fail_interval,
+        n_right=right,
+        n_unjudged=sum(tally.unjudged for tally in tallies),
+    )
+
+
+def _stored() -> Path:
+    return cache_dir() / "calibration"
+
+
+def _file_name(judge: Judge, rule: str) -> str:
+    return f"{rule}-{digest(judge.describe(), cases_hash(rule))}.json"
+
+
+def _known(judge: Judge, rule: str) -> _Measurement | None:
+    if rule not in RULES:
+        raise unknown("rule", rule, RULES)
+    for path in (folder / _file_name(judge, rule) for folder in (_stored(), SHIPPED)):
+        if path.exists():
+            try:
+                return validate(_Measurement, read_json(path), str(path))
+            except InputError as error:
+                logger.warning("Ignoring a damaged calibration; run `wsb calibrate`: %s", error)
+    return None
