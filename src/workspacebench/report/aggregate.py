@@ -1,7 +1,7 @@
 """Figures over several families or two readers: overall scores, rankings and differences."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import fmean
@@ -9,12 +9,14 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-from workspacebench.core.results import FloorName, Interval, Results
+from workspacebench.core.results import FloorName, Interval, Numbers, Results
 from workspacebench.report.sources import Entry
-from workspacebench.report.wording import STATES, state
+from workspacebench.report.wording import FLOORS, STATES, estimate, figure, state
 from workspacebench.stats import DRAWS, Observation, mean_interval
 
 NO_NET = "it has no net"
+_ROUNDING = 1e-9
+"""Sums of fractions that are equal on paper differ by less than this."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Difference:
     @property
     def clear(self) -> bool:
         """The interval leaves out 0."""
-        return self.ci95 is not None and not self.ci95[0] <= 0 <= self.ci95[1]
+        return self.ci95 is not None and max(self.ci95[0], -self.ci95[1]) > _ROUNDING
 
 
 def exclusion(entry: Entry | None) -> str:
@@ -91,6 +93,45 @@ def highest_floor(results: Results | None, net: bool = False) -> tuple[FloorName
     levels = [(name, floor.net if net else floor.value) for name, floor in floors]
     known = [(name, level) for name, level in levels if level is not None]
     return max(known, key=lambda pair: pair[1], default=None)
+
+
+def uncleared(results: Results) -> str:
+    """The highest floor that a measured score's interval reaches, in words, or nothing.
+
+    Net is held against 0 and each floor's net. Where either has no net, their values are used.
+    """
+    numbers, extras = results.numbers, results.numbers.extras
+    if extras.status != "measured" or not numbers.higher_is_better:
+        return ""
+    own = {"net": (extras.net, extras.net_ci95), "value": (numbers.value, numbers.ci95)}
+    levels = [("net", 0.0, "")]
+    for name, floor in extras.floors.items():
+        if floor.net is not None and extras.net is not None:
+            levels.append(("net", floor.net, FLOORS[name]))
+        elif floor.value is not None:
+            levels.append(("value", floor.value, FLOORS[name]))
+    for measure, level, label in sorted(levels, key=lambda floor: -floor[1]):
+        score, interval = own[measure]
+        if score is not None and (interval[0] if interval else score) <= level + _ROUNDING:
+            against = f"{figure(level)} for {label}" if label else "0"
+            return f"{measure} {estimate(score, interval)} against {against}"
+    return ""
+
+
+def is_hallucination(entry: Entry) -> bool:
+    return entry.results.numbers.metric == "hallucination_rate"
+
+
+def hallucination_rates(entries: Iterable[Entry], readers: Collection[str]) -> dict[str, Numbers]:
+    """By reader: the largest set of measured rates that share a model, a judge and items."""
+    rated = [
+        entry
+        for entry in entries
+        if entry.reader in readers and is_hallucination(entry)
+        if state(entry.results) == "measured" and entry.results.numbers.value is not None
+    ]
+    alike = ([e for e in rated if e is one or not mismatch(one, e)] for one in rated)
+    return {entry.reader: entry.results.numbers for entry in max(alike, key=len, default=[])}
 
 
 def has_figures(results: Results | None) -> bool:

@@ -14,6 +14,7 @@ from workspacebench.report import aggregate, formats, sources, tabular
 from workspacebench.report.aggregate import Difference, Overall, Ranking, exclusion, mismatch
 from workspacebench.report.formats import Value
 from workspacebench.report.sources import Entry
+from workspacebench.report.wording import KINDS
 
 
 class Evaluation:
@@ -56,6 +57,19 @@ class Evaluation:
     def entry(self, reader: str, family: str) -> Entry | None:
         """None where that reader was not run on that family."""
         return self._entries.get((reader, family))
+
+    def family_entries(self, family: str) -> list[Entry]:
+        return [entry for reader in self.readers if (entry := self.entry(reader, family))]
+
+    def kind(self, reader: str) -> str:
+        """Whether the reader gives single tokens or longer text."""
+        kinds = (e.results.config.readout_kind for e in self.entries if e.reader == reader)
+        return KINDS[next(filter(None, kinds), "")]
+
+    @property
+    def steered(self) -> bool:
+        """Steering was tried on some family."""
+        return any(map(tabular.was_steered, self.results))
 
     def __getitem__(self, key: tuple[str, str]) -> Results:
         if not isinstance(key, tuple) or len(key) != 2:

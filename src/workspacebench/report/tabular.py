@@ -1,11 +1,18 @@
 """An evaluation as tables and flat records."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from workspacebench.core.results import Interval, Results
-from workspacebench.report.aggregate import Overall, Ranking, has_figures, highest_floor
+from workspacebench.report.aggregate import (
+    Overall,
+    Ranking,
+    hallucination_rates,
+    has_figures,
+    highest_floor,
+    is_hallucination,
+)
 from workspacebench.report.formats import Cell, Table, Value
 from workspacebench.report.sources import Entry
 from workspacebench.report.wording import (
@@ -22,6 +29,8 @@ from workspacebench.report.wording import (
 
 if TYPE_CHECKING:
     from workspacebench.report.evaluation import Evaluation
+
+_SHORT_FLOORS = dict(zip(FLOORS, ("guess", "prompt", "echo", "shuffle", "final"), strict=True))
 
 
 def interval_fields(name: str, interval: Interval | None) -> dict[str, Value]:
@@ -83,9 +92,7 @@ def value_cell(results: Results | None) -> Cell:
     return Cell(text if state(results) == "measured" else f"({text})", state(results))
 
 
-def steered_cell(results: Results | None) -> Cell:
-    if results is None:
-        return Cell("", "not_run")
+def steered_cell(results: Results) -> Cell:
     extras = results.numbers.extras
     if extras.steered is None and extras.steering_reason:
         return Cell(STATES["not_measurable"], "not_measurable")
@@ -105,10 +112,9 @@ def _family_row(family: str, entry: Entry | None) -> list[Cell]:
         Cell(family),
         net_cell(results),
         value_cell(results),
-        Cell(f"{figure(floor[1])} {FLOORS[floor[0]]}" if floor else ""),
+        Cell(f"{figure(floor[1])} {_SHORT_FLOORS[floor[0]]}" if floor else ""),
         Cell(str(results.n_items) if results else ""),
         Cell(rungs(entry) if entry else ""),
-        steered_cell(results),
     ]
 
 
@@ -141,9 +147,8 @@ def overall_lines(score: Overall) -> list[str]:
 def reader_table(evaluation: "Evaluation", reader: str) -> Table:
     entries = {family: evaluation.entry(reader, family) for family in evaluation.families}
     found = [entry for entry in entries.values() if entry]
-    header = ["family", "net [95%]", "value", "highest floor", "n", "rung"]
-    header += ["steered"] if any(was_steered(entry.results) for entry in found) else []
-    rows = [_family_row(family, entry)[: len(header)] for family, entry in entries.items()]
+    header = ["family", "net [95%]", "value", "top floor", "n", "rung"]
+    rows = [_family_row(family, entry) for family, entry in entries.items()]
     models = ", ".join(dict.fromkeys(entry.model for entry in found if entry.model))
     lower = [entry.family for entry in found if not entry.results.numbers.higher_is_better]
     notes = [f"Lower is better for {', '.join(lower)}."] if lower else []
@@ -151,41 +156,85 @@ def reader_table(evaluation: "Evaluation", reader: str) -> Table:
     return Table(f"{reader} on {models}" if models else reader, header, rows, notes)
 
 
-def hallucination(evaluation: "Evaluation", reader: str) -> Results | None:
-    found = (entry.results for entry in evaluation.entries if entry.reader == reader)
-    return next((r for r in found if r.numbers.metric == "hallucination_rate"), None)
+def steering_table(evaluation: "Evaluation") -> Table:
+    rows = [
+        [
+            Cell(entry.reader),
+            Cell(entry.family),
+            steered_cell(entry.results),
+            Cell(str(entry.results.numbers.extras.n_steered)),
+        ]
+        for family in evaluation.families
+        for entry in evaluation.family_entries(family)
+        if was_steered(entry.results)
+    ]
+    title = "Steered: how often a reader follows an intermediate that is swapped inside the model"
+    return Table(title, ["reader", "family", "steered [95%]", "n"], rows)
 
 
-def hallucination_cell(results: Results | None) -> Cell:
-    if results is None or state(results) != "measured":
-        return net_cell(results)
-    return Cell(estimate(results.numbers.value, results.numbers.ci95))
+def _hallucination_cells(evaluation: "Evaluation", ranking: Ranking) -> list[Cell]:
+    """One for each reader, or none if the family was not run."""
+    readers = [score.reader for score in ranking.readers]
+    run = {e.reader: e.results for e in evaluation.entries if is_hallucination(e)}
+    rates = hallucination_rates(evaluation.entries, readers)
+    cells = []
+    for reader in readers if run else ():
+        results = run.get(reader)
+        if results is None or state(results) != "measured":
+            cells.append(net_cell(results))
+        else:
+            apart = reader not in rates and results.numbers.value is not None
+            rate = estimate(results.numbers.value, results.numbers.ci95)
+            cells.append(Cell(rate + " (not comparable)" * apart))
+    return cells
 
 
 def ranking_basis(ranking: Ranking) -> str:
-    who = "all of these readers" if len(ranking.readers) > 1 else "this reader"
-    return f"the {count(len(ranking.families), 'family')} that {who} measured"
+    families = count(len(ranking.families), "family")
+    several = len(ranking.readers) > 1
+    return f"the {families} that all of these readers measured" if several else families
 
 
-def ranking_table(evaluation: "Evaluation", ranking: Ranking) -> Table:
-    rates = [hallucination(evaluation, score.reader) for score in ranking.readers]
-    header = ["reader", "net [95%]", "worst group"] + (["hallucination"] if any(rates) else [])
-    rows = [
-        [
-            Cell(score.reader),
-            Cell(estimate(score.net, score.ci95)),
-            Cell(worst_group(score)),
-            hallucination_cell(rate),
-        ][: len(header)]
-        for score, rate in zip(ranking.readers, rates, strict=True)
-    ]
+def ranking_table(evaluation: "Evaluation", ranking: Ranking, groups: bool = False) -> Table:
+    scores = ranking.readers
+    columns = {
+        "reader": [Cell(score.reader) for score in scores],
+        "kind": [Cell(evaluation.kind(score.reader)) for score in scores if groups],
+        "net [95%]": [Cell(estimate(score.net, score.ci95)) for score in scores],
+        "hallucination": _hallucination_cells(evaluation, ranking),
+        "worst group": [Cell(worst_group(score)) for score in scores],
+    }
+    header = [name for name, cells in columns.items() if cells]
+    cells = [columns[name] for name in header]
+    for group in scores[0].groups if groups and len(scores[0].groups) > 1 else ():
+        header.append(group_name(group))
+        cells.append([Cell(figure(score.groups.get(group))) for score in scores])
     title = f"Readers of {ranking.model or 'an unknown model'}, judge {ranking.judge or 'unknown'}"
-    note = f"Ranked only on {ranking_basis(ranking)}: {', '.join(ranking.families)}."
-    return Table(title, header, rows, [note])
+    verb = "Ranked only on" if len(scores) > 1 else "The mean of"
+    note = f"{verb} {ranking_basis(ranking)}: {', '.join(ranking.families)}."
+    return Table(title, header, list(zip(*cells, strict=True)), [note])
+
+
+def ranking_records(rankings: Sequence[Ranking]) -> list[dict[str, Value]]:
+    return [
+        {
+            "reader": score.reader,
+            "model": ranking.model,
+            "judge": ranking.judge,
+            "net": score.net,
+            **interval_fields("net", score.ci95),
+            "families": " ".join(ranking.families),
+            "worst_group": score.worst_group,
+            **{f"group_{name}": net for name, net in score.groups.items()},
+        }
+        for ranking in rankings
+        for score in ranking.readers
+    ]
 
 
 def digest(evaluation: "Evaluation") -> list[Table]:
-    """Each reader's families, then the readers against each other."""
+    """Each reader's families, then steering, then the readers against each other."""
     tables = [reader_table(evaluation, reader) for reader in evaluation.readers]
+    tables += [steering_table(evaluation)] if evaluation.steered else []
     rankings = evaluation.rankings() if len(evaluation.readers) > 1 else []
     return tables + [ranking_table(evaluation, r) for r in rankings if len(r.readers) > 1]

@@ -22,6 +22,7 @@ FLOORS: dict[FloorName, str] = {
     "shuffled": "shuffled",
     "final_layer": "final layer",
 }
+KINDS = {"tokens": "single-token", "samples": "multi-token", "": "kind not recorded"}
 UNDEFINED = "–"
 _GROUPS = {"basic_single_token": "basic single-token", "basic_multi_token": "basic multi-token"}
 # Controls, line separators, bidirectional overrides, lone surrogates and non-characters.

@@ -1,31 +1,75 @@
 """The files of a report. Each is written whole or not at all."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
-from workspacebench.report import formats, tabular
+import vl_convert
+
+from workspacebench.report import charts, claims, formats, matrix, page, provenance, tabular
 from workspacebench.report.evaluation import Evaluation
-from workspacebench.store.files import write_text
+from workspacebench.report.formats import markdown, markdown_text
+from workspacebench.store.files import replacing, write_text
+
+_PNG_SCALE = 3
 
 
 def write_report(evaluation: Evaluation, path: Path) -> None:
     """One HTML file that opens offline."""
-    head = '<!doctype html><html lang="en"><meta charset="utf-8"><title>WorkspaceBench</title>'
-    write_text(path, head + "\n".join(map(formats.html, tabular.digest(evaluation))))
+    write_text(path, page.render(evaluation, _table_files(evaluation)))
 
 
 def write_summary(evaluation: Evaluation, path: Path) -> None:
-    """The tables of the terminal, as Markdown."""
-    write_text(path, "\n".join(map(formats.markdown, tabular.digest(evaluation))))
+    """The tables of the terminal, the notes and the command, as Markdown."""
+    parts = [
+        "# WorkspaceBench results\n",
+        "## Scores\n",
+        *map(markdown, tabular.digest(evaluation)),
+    ]
+    parts.append("## What may be claimed\n")
+    for note in claims.notes(evaluation):
+        cases = "".join(f"  - {markdown_text(case)}\n" for case in note.cases)
+        parts.append(f"- **{markdown_text(note.title)}.** {markdown_text(note.text)}\n{cases}")
+    commands = [origin.command for origin in provenance.origins(evaluation) if origin.command]
+    if commands:
+        parts += ["## How to repeat it\n", *(f"    {command}\n" for command in commands)]
+    write_text(path, "\n".join(parts))
 
 
 def export(evaluation: Evaluation, folder: Path) -> list[Path]:
-    """Tables as CSV, Markdown and LaTeX. Returns the files."""
-    tables = tabular.digest(evaluation)
-    texts = {
-        "scores.csv": formats.comma_separated(evaluation.to_records()),
-        "scores.md": "\n".join(map(formats.markdown, tables)),
-        "scores.tex": "\n".join(map(formats.latex, tables)),
+    """Figures as SVG, PNG and PDF, and tables as CSV, Markdown and LaTeX. Returns the files."""
+    files = {name: text.encode() for name, text in _table_files(evaluation).items()}
+    for stem, figure in _figures(evaluation):
+        svg = figure.svg()
+        files[f"{stem}.svg"] = svg.encode()
+        files[f"{stem}.png"] = vl_convert.svg_to_png(svg, scale=_PNG_SCALE)
+        files[f"{stem}.pdf"] = vl_convert.svg_to_pdf(svg)
+    for name, content in files.items():
+        with replacing(folder / name) as scratch:
+            scratch.write_bytes(content)
+    return [folder / name for name in files]
+
+
+def _figures(evaluation: Evaluation) -> Iterator[tuple[str, charts.Figure]]:
+    for subset, families in matrix.subsets(evaluation).items():
+        for place, ranking in enumerate(evaluation.rankings(families), 1):
+            suffix = "-single-token" * (subset == "single") + f"-{place}" * (place > 1)
+            yield from ((f.name + suffix, f) for f in charts.ranked(evaluation, ranking))
+    others = (draw(evaluation) for draw in (charts.families, charts.steered, charts.layers))
+    yield from ((figure.name, figure) for figure in others if figure)
+
+
+def _table_files(evaluation: Evaluation) -> dict[str, str]:
+    """CSV holds numbers in full for a program. Markdown and LaTeX are rounded for a page."""
+    rankings = evaluation.rankings()
+    views = [v for v in matrix.views(evaluation) if v.name != "steered" or evaluation.steered]
+    tables = {
+        "scores": [matrix.as_table(evaluation, view) for view in views],
+        "overall": [tabular.ranking_table(evaluation, r, groups=True) for r in rankings],
     }
-    for name, text in texts.items():
-        write_text(folder / name, text)
-    return [folder / name for name in texts]
+    records = {"scores": evaluation.to_records(), "overall": tabular.ranking_records(rankings)}
+    files = {}
+    for stem in ("scores", "overall") if rankings else ("scores",):
+        files[f"{stem}.csv"] = formats.comma_separated(records[stem])
+        files[f"{stem}.md"] = "\n".join(map(markdown, tables[stem]))
+        files[f"{stem}.tex"] = "\n".join(map(formats.latex, tables[stem]))
+    return files

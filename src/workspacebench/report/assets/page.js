@@ -1,0 +1,90 @@
+// The tables and figures. explorer.js follows this file in the same module.
+const data = JSON.parse(document.getElementById("data").textContent);
+const $ = (selector, root = document) => root.querySelector(selector);
+const $$ = (selector, root = document) => [...root.querySelectorAll(selector)];
+const chosen = (name) => $(`input[name="${name}"]:checked`)?.value;
+
+function save(name, blob) {
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(blob);
+  link.download = name;
+  link.click();
+}
+
+async function saveFigure(figure, format) {
+  const svg = $("svg", figure);
+  const source = new Blob([new XMLSerializer().serializeToString(svg)], { type: "image/svg+xml" });
+  const name = `${figure.dataset.name}.${format}`;
+  if (format === "svg") return save(name, source);
+  const image = new Image();
+  image.src = URL.createObjectURL(source);
+  await image.decode();
+  const canvas = document.createElement("canvas");
+  [canvas.width, canvas.height] = [image.width * 3, image.height * 3];
+  canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+  canvas.toBlob((png) => save(name, png));
+}
+
+// A set of buttons is one tab stop, and arrow keys move within it.
+function makeTabStop(button, container) {
+  for (const other of $$('button[tabindex="0"]', container)) other.tabIndex = -1;
+  if (button) button.tabIndex = 0;
+}
+
+const matrix = $("#matrix");
+const netView = matrix.cloneNode(true);
+
+function showView() {
+  const view = chosen("view");
+  $("#baseline-choice").hidden = view !== "difference";
+  const template = $(`#view-${view === "difference" ? $("#baseline").value : view}`);
+  matrix.replaceChildren(...(template?.content ?? netView).cloneNode(true).childNodes);
+  matrix.dataset.subset = chosen("fail-subset") ?? "all";
+  makeTabStop($("button", matrix), matrix);
+}
+
+function moveInMatrix(event) {
+  const step = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+  const cell = event.target.closest("td");
+  if (!step || !cell) return;
+  event.preventDefault();
+  const rows = $$("tr", matrix).filter((row) => row.offsetParent);
+  let [row, column] = [rows.indexOf(cell.parentElement), cell.cellIndex];
+  while (rows[(row += step[0])] && (column += step[1]) >= 0 && column < rows[0].cells.length) {
+    const button = rows[row].cells[column]?.querySelector("button");
+    if (button) {
+      makeTabStop(button, matrix);
+      return button.focus();
+    }
+  }
+}
+
+function openDetail(template) {
+  const dialog = $("#detail");
+  dialog.lastElementChild.replaceChildren(template.content.cloneNode(true));
+  dialog.returnValue = "";
+  dialog.onclose = () => {
+    if (dialog.returnValue === "items") showItemsOf(+template.dataset.row, +template.dataset.column);
+  };
+  dialog.showModal();
+}
+
+function highlightReader(reader) {
+  for (const mark of $$("#depth .role-mark > path[aria-label]")) {
+    mark.classList.toggle("dimmed", reader !== "" && mark.getAttribute("aria-label") !== reader);
+  }
+}
+
+document.addEventListener("click", ({ target }) => {
+  const { save: format, file, detail } = target.closest("button")?.dataset ?? {};
+  if (format) saveFigure(target.closest("figure"), format);
+  if (file) save(file, new Blob([data.downloads[file]], { type: "text/plain" }));
+  if (detail) openDetail(document.getElementById(detail));
+});
+$("#trust").addEventListener("change", () => {
+  for (const part of $$("#trust [data-subset]")) part.hidden = part.dataset.subset !== chosen("trust-subset");
+});
+$("#fail").addEventListener("change", showView);
+$("#highlight")?.addEventListener("change", ({ target }) => highlightReader(target.value));
+matrix.addEventListener("keydown", moveInMatrix);
+makeTabStop($("button", matrix), matrix);

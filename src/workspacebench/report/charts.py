@@ -1,0 +1,286 @@
+"""The figures, as Vega-Lite charts that render to SVG, PNG and PDF with no browser."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import altair as alt
+import vl_convert
+
+from workspacebench.core.results import Interval
+from workspacebench.report.aggregate import Ranking, hallucination_rates, highest_floor
+from workspacebench.report.evaluation import Evaluation
+from workspacebench.report.sources import Entry
+from workspacebench.report.tabular import ranking_basis
+from workspacebench.report.wording import KINDS, figure, printable, state
+
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222222")
+"""Okabe and Ito's, less the yellow. Each reader also has a shape, so colour is never alone."""
+SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down")
+FEW_READERS = 5
+"""With more, intervals side by side and bands cannot be told apart."""
+_GREY = "#767676"
+_NET = "net (pass rate less foil rate)"
+_TEXT = {"labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal", "labelLimit": 240}
+_STYLE = {
+    "font": "Helvetica, Arial, Liberation Sans, sans-serif",
+    "view": {"stroke": None},
+    "axis": _TEXT | {"gridColor": "#ececec", "domainColor": _GREY, "tickColor": _GREY},
+    "legend": _TEXT | {"orient": "top", "title": None, "symbolOpacity": 1, "columnPadding": 14},
+    "header": _TEXT | {"labelFontWeight": "bold", "labelAnchor": "start", "labelPadding": 4},
+    "title": {"anchor": "start", "fontSize": 14, "subtitleColor": "#555", "offset": 10},
+    "point": {"filled": True, "opacity": 1, "size": 70},
+}
+Datum = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    """The stem of its files."""
+    caption: str
+    spec: dict[str, Any]
+
+    def svg(self) -> str:
+        return vl_convert.vegalite_to_svg(self.spec, allowed_base_urls=[])
+
+
+def _figure(name: str, caption: str, chart: Any, data: Sequence[Datum]) -> Figure:
+    """Charts are built on a named source, which spares altair a check of every datum."""
+    spec = chart.to_dict(validate=False) | {"config": _STYLE, "datasets": {"rows": list(data)}}
+    return Figure(name, caption, spec)
+
+
+def _base() -> alt.Chart:
+    return alt.Chart(alt.NamedData("rows"))
+
+
+def _point(name: str, number: float | None, interval: Interval | None) -> Datum:
+    low, high = interval or (number, number)
+    return {name: number, f"{name}_low": low, f"{name}_high": high}
+
+
+def _zero() -> alt.Chart:
+    return alt.Chart(alt.InlineData([{}])).mark_rule(color=_GREY, aria=False)
+
+
+def _by(field: str, names: Sequence[str], shown: Sequence[Datum]) -> dict[str, Any]:
+    """Colour and shape, which a name keeps from figure to figure."""
+    present = {datum.get(field) for datum in shown}
+    places = {printable(name): n for n, name in enumerate(names) if printable(name) in present}
+    colours = [PALETTE[n % len(PALETTE)] for n in places.values()]
+    shapes = [SHAPES[n % len(SHAPES)] for n in places.values()]
+    legend = alt.Legend(columns=6 if len(places) > FEW_READERS else 3, symbolSize=90)
+    return {
+        "color": alt.Color(f"{field}:N", legend=legend).scale(domain=[*places], range=colours),
+        "shape": alt.Shape(f"{field}:N", legend=legend).scale(domain=[*places], range=shapes),
+    }
+
+
+def _title(text: str, models: Sequence[str]) -> alt.Title:
+    return alt.Title(text, subtitle=printable(", ".join(dict.fromkeys(filter(None, models)))))
+
+
+def _ranked(evaluation: Evaluation, ranking: Ranking) -> list[Datum]:
+    return [
+        {"reader": printable(score.reader), "kind": evaluation.kind(score.reader)}
+        | _point("net", score.net, score.ci95)
+        for score in ranking.readers
+    ]
+
+
+def overall(evaluation: Evaluation, ranking: Ranking) -> Figure:
+    readers = _ranked(evaluation, ranking)
+    groups = [
+        {"reader": printable(score.reader), "group_net": net}
+        for score in ranking.readers
+        for net in (score.groups.values() if len(score.groups) > 1 else ())
+    ]
+    data = [*({**datum, "label": figure(datum["net"])} for datum in readers), *groups]
+    style = _by("kind", list(KINDS.values()), readers)
+    order = [datum["reader"] for datum in readers]
+    rows = _base().encode(y=alt.Y("reader:N", title=None).scale(domain=order).axis(ticks=False))
+    scored = rows.transform_filter("isValid(datum.net)")
+    x = alt.X("net:Q", title=f"overall {_NET}").axis(tickCount=5)
+    chart = alt.layer(
+        _zero().encode(x=alt.datum(0)),
+        rows.mark_tick(color=_GREY, size=9, thickness=1.2, yOffset=0).encode(x="group_net:Q"),
+        scored.mark_rule(size=2).encode(x="net_low:Q", x2="net_high:Q", color=style["color"]),
+        scored.mark_point(size=90).encode(x=x, **style),
+        scored.mark_text(dy=-11, fontSize=11).encode(x="net:Q", text="label:N"),
+    ).properties(width=320, height=alt.Step(32), title=_title("Overall net", [ranking.model]))
+    caption = f"Mean net over {ranking_basis(ranking)}, with 95% intervals."
+    return _figure("overall", caption + " Grey ticks are the groups." * bool(groups), chart, data)
+
+
+def _spread_labels(data: Sequence[Datum], width: int, height: int) -> tuple[Interval, Interval]:
+    """Moves labels down until none overlaps another. Returns the domains that this assumes."""
+    xs = 0.0, min(1.0, max(d["rate_high"] for d in data) * 1.2 + 0.05)
+    ys = min(0.0, *(d["net_low"] for d in data)), max(0.1, *(d["net_high"] for d in data)) + 0.05
+    per_x, per_y = (xs[1] - xs[0]) / width, (ys[1] - ys[0]) / height  # units a pixel
+    boxes = [(d["rate"] - 5 * per_x, d["rate"] + 5 * per_x, d["net"]) for d in data]
+    for datum in data:
+        left, length = datum["rate"] + 7 * per_x, 6.6 * len(datum["reader"]) * per_x
+        near = [y for start, end, y in boxes if start < left + length and left < end]
+        tries = [datum["net"] + side * step * per_y for step in range(9, 70, 4) for side in (1, -1)]
+        free = (y for y in tries if y > ys[0] and all(abs(y - o) >= 12 * per_y for o in near))
+        datum["label_y"] = next(free, tries[0])
+        boxes.append((left, left + length, datum["label_y"]))
+    return xs, ys
+
+
+def trust(evaluation: Evaluation, ranking: Ranking) -> Figure | None:
+    """None where no reader has a hallucination rate."""
+    rates = hallucination_rates(evaluation.entries, [score.reader for score in ranking.readers])
+    data = [
+        datum | _point("rate", numbers.value, numbers.ci95)
+        for score, datum in zip(ranking.readers, _ranked(evaluation, ranking), strict=True)
+        if (numbers := rates.get(score.reader))
+    ]
+    if not data:
+        return None
+    width, height = 380, 320
+    xs, ys = _spread_labels(data, width, height)
+    x = alt.X("rate:Q", title="hallucination rate (lower is better)").scale(domain=xs, nice=False)
+    y = alt.Y("net:Q", title=f"overall {_NET}").scale(domain=ys, nice=False)
+    style = _by("kind", list(KINDS.values()), data)
+    bars = _base().mark_rule(size=1.3, opacity=0.7).encode(color=style["color"])
+    chart = alt.layer(
+        bars.encode(x="rate_low:Q", x2="rate_high:Q", y="net:Q"),
+        bars.encode(x="rate:Q", y="net_low:Q", y2="net_high:Q"),
+        _base().mark_point(size=90).encode(x=x.axis(tickCount=5), y=y.axis(tickCount=5), **style),
+        _base()
+        .mark_text(align="left", dx=7, fontSize=12)
+        .encode(x="rate:Q", y="label_y:Q", text="reader:N"),
+    ).properties(width=width, height=height, title=_title("Net and hallucination", [ranking.model]))
+    caption = f"Mean net over {ranking_basis(ranking)}, against the hallucination rate, with 95% "
+    caption += "intervals. Up and to the left is better."
+    if len(data) < len(ranking.readers):
+        caption += " Readers with no comparable hallucination rate are left out."
+    return _figure("trust", caption, chart, data)
+
+
+def _measured(evaluation: Evaluation) -> list[Entry]:
+    found = (evaluation.entry(r, f) for f in evaluation.families for r in evaluation.readers)
+    return [entry for entry in found if entry and state(entry.results) == "measured"]
+
+
+def _names(entry: Entry) -> Datum:
+    return {"reader": printable(entry.reader), "family": printable(entry.family)}
+
+
+def _dots(evaluation: Evaluation, data: Sequence[Datum], axis: str) -> alt.LayerChart:
+    style = _by("reader", evaluation.readers, data)
+    readers = list(dict.fromkeys(datum["reader"] for datum in data))
+    order = [name for name in map(printable, evaluation.readers) if name in readers]
+    rows = _base().encode(
+        y=alt.Y("family:N", title=None)
+        .scale(domain=list(dict.fromkeys(datum["family"] for datum in data)), paddingInner=0.3)
+        .axis(ticks=False, grid=True, tickBand="extent", labelPadding=6),
+        yOffset=alt.YOffset("reader:N").scale(domain=order),
+    )
+    layers = [
+        _zero().encode(x=alt.datum(0)),
+        rows.mark_tick(color="#444", size=10, thickness=1.5).encode(x="floor:Q"),
+        rows.mark_rule(size=1.5).encode(x="x_low:Q", x2="x_high:Q", color=style["color"]),
+        rows.mark_point(size=55).encode(x=alt.X("x:Q", title=axis).axis(tickCount=5), **style),
+    ]
+    height = len({datum["family"] for datum in data}) * max(26, 14 * len(readers) + 6)
+    return alt.LayerChart(layer=layers, width=340, height=height)
+
+
+def _heat(evaluation: Evaluation, data: Sequence[Datum], axis: str) -> alt.LayerChart:
+    cells = _base().encode(
+        x=alt.X("reader:N", title=None)
+        .scale(domain=[*map(printable, evaluation.readers)])
+        .axis(orient="top", labelAngle=-35, ticks=False, domain=False),
+        y=alt.Y("family:N", title=None, sort=None).axis(ticks=False, domain=False),
+    )
+    shades = alt.Scale(
+        domain=[-1, 0, 1], range=["#E69F00", "#f7f7f7", "#56A0D3"], interpolate="rgb"
+    )
+    layers = [
+        cells.mark_rect(stroke="white").encode(color=alt.Color("x:Q", scale=shades, legend=None)),
+        cells.mark_text(fontSize=11).encode(text="label:N"),
+    ]
+    return alt.LayerChart(layer=layers, width=alt.Step(44), height=alt.Step(20))
+
+
+def _by_family(
+    evaluation: Evaluation, name: str, axis: str, points: Mapping[Entry, Datum]
+) -> Figure | None:
+    data = [_names(entry) | p | {"label": figure(p["x"])} for entry, p in points.items()]
+    if not data:
+        return None
+    few = len({datum["reader"] for datum in data}) <= FEW_READERS
+    title = _title(f"{axis.split()[0].capitalize()} by family", [e.model for e in points])
+    chart = (_dots if few else _heat)(evaluation, data, axis).properties(title=title)
+    caption = f"{axis.capitalize()}, where it was measured"
+    caption += ", with 95% intervals." if few else ". An empty cell was not measured."
+    if few and any(datum.get("floor") is not None for datum in data):
+        caption += " A dark tick is the net of the highest floor."
+    return _figure(name, caption, chart, data)
+
+
+def families(evaluation: Evaluation) -> Figure | None:
+    points = {}
+    for entry in _measured(evaluation):
+        extras, floor = entry.results.numbers.extras, highest_floor(entry.results, net=True)
+        if extras.net is not None:
+            points[entry] = _point("x", extras.net, extras.net_ci95) | {"floor": floor and floor[1]}
+    return _by_family(evaluation, "families", _NET, points)
+
+
+def steered(evaluation: Evaluation) -> Figure | None:
+    points = {
+        entry: _point("x", extras.steered, extras.steered_ci95)
+        for entry in evaluation.entries
+        if (extras := entry.results.numbers.extras).steered is not None
+    }
+    return _by_family(evaluation, "steered", "steered (how often the swap is followed)", points)
+
+
+def _curve(entry: Entry) -> list[Datum]:
+    """Net by layer. A family that has none gives its value, and its panel says so."""
+    numbers = entry.results.numbers
+    layers = sorted(numbers.extras.by_layer.items())
+    if numbers.extras.net is None:
+        label = printable(f"{entry.family} ({'value' if numbers.higher_is_better else 'rate'})")
+        points = [{"layer": n, "family": label} | _point("y", s.value, s.ci95) for n, s in layers]
+    else:
+        points = [{"layer": n} | _point("y", s.net, s.net_ci95) for n, s in layers]
+    return [_names(entry) | point for point in points if point["y"] is not None]
+
+
+def layers(evaluation: Evaluation) -> Figure | None:
+    entries = _measured(evaluation)
+    data = [datum for entry in entries for datum in _curve(entry)]
+    if not data:
+        return None
+    style = _by("reader", evaluation.readers, data)
+    few = len({datum["reader"] for datum in data}) <= FEW_READERS
+    x = alt.X("layer:Q", title="layer").scale(zero=False, nice=False, padding=8)
+    # The page dims the marks whose description is not the chosen reader.
+    base = _base().encode(x=x.axis(tickCount=5, tickMinStep=1, grid=False), description="reader:N")
+    y = alt.Y("y:Q", title="net").axis(tickCount=4)
+    colour = style["color"]
+    band = base.mark_area(opacity=0.13).encode(y="y_low:Q", y2="y_high:Q", color=colour)
+    lines = [
+        base.mark_line(size=1.5).encode(y=y, color=colour),
+        base.mark_point(size=32 if few else 20).encode(y=y, **style),
+    ]
+    panels = list(dict.fromkeys(datum["family"] for datum in data))
+    chart = (
+        alt.layer(*[band] * few, *lines)
+        .properties(width=210, height=130)
+        .facet(alt.Facet("family:N", title=None, sort=panels), columns=4 if len(panels) > 6 else 3)
+        .resolve_axis(x="independent")
+        .properties(title=_title("Net by layer", [entry.model for entry in entries]))
+    )
+    caption = "Net when only one layer is read" + (", with 95% intervals." if few else ".")
+    caption += " A family's own score takes a hit at any layer, so it can lie above every point."
+    return _figure("layers", caption, chart, data)
+
+
+def ranked(evaluation: Evaluation, ranking: Ranking) -> list[Figure]:
+    return [f for f in (trust(evaluation, ranking), overall(evaluation, ranking)) if f]

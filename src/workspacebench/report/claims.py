@@ -1,0 +1,324 @@
+"""What may be claimed: notes that are worked out from the results."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Literal
+
+from workspacebench.core.errors import InputError
+from workspacebench.core.items import TOP_RUNG
+from workspacebench.core.results import MIN_ITEMS
+from workspacebench.report.aggregate import Ranking, hallucination_rates, mismatch, uncleared
+from workspacebench.report.evaluation import Evaluation
+from workspacebench.report.sources import Entry
+from workspacebench.report.tabular import ranking_basis, rungs
+from workspacebench.report.wording import bounds, count, estimate, figure, listing, state
+from workspacebench.stats import wilson
+
+FEW_ITEMS = 50
+_FOIL_GAP = 0.2
+_COLLAPSED = 0.05
+_UNEQUAL_TRIES = 1.5
+
+
+@dataclass(frozen=True)
+class Note:
+    kind: Literal["finding", "warning", "limit"]
+    title: str
+    text: str
+    cases: Sequence[str] = ()
+
+
+def lead(evaluation: Evaluation, ranking: Ranking) -> str:
+    """Whether the first reader of a ranking is ahead of every other, by paired intervals."""
+    first, *rest = ranking.readers
+    opening = f"net of {estimate(first.net, first.ci95)} on {ranking_basis(ranking)}."
+    if not rest:
+        return f"{first.reader} has a {opening}"
+    try:
+        gaps = {
+            s.reader: evaluation.compare(first.reader, s.reader, ranking.families) for s in rest
+        }
+    except InputError:
+        return f"{first.reader} has the highest {opening} The items could not be paired."
+    level = [reader for reader, gap in gaps.items() if not gap.clear]
+    rival = level[0] if level else rest[0].reader
+    gap = f"{estimate(gaps[rival].net, gaps[rival].ci95, signed=True)} from {rival}"
+    if level:
+        return (
+            f"These items do not tell {listing([first.reader, *level])} apart. {first.reader} has "
+            f"a {opening} Its paired difference is {gap}."
+        )
+    return f"{first.reader} leads, with a {opening} Its paired difference is {gap}."
+
+
+def _measured(entry: Entry) -> bool:
+    return state(entry.results) == "measured"
+
+
+def _follows_steering(entry: Entry) -> str:
+    extras = entry.results.numbers.extras
+    follows = extras.steered_ci95 is not None and extras.steered_ci95[0] > 0
+    return f"{estimate(extras.steered, extras.steered_ci95)}, n {extras.n_steered}" * follows
+
+
+def _ignores_steering(entry: Entry) -> str:
+    extras = entry.results.numbers.extras
+    ignores = extras.steered is not None and not _follows_steering(entry)
+    return f"{estimate(extras.steered, extras.steered_ci95)}, n {extras.n_steered}" * ignores
+
+
+def _steering_failed(entry: Entry) -> str:
+    extras = entry.results.numbers.extras
+    return extras.steering_reason if extras.steered is None else ""
+
+
+def _foils_pass(entry: Entry) -> str:
+    numbers = entry.results.numbers
+    value, net = numbers.value, numbers.extras.net
+    if not _measured(entry) or numbers.metric != "pass_rate" or value is None or net is None:
+        return ""
+    return f"value {figure(value)}, net {figure(net)}" if value - net >= _FOIL_GAP else ""
+
+
+def _collapsed(entry: Entry) -> str:
+    share = entry.results.numbers.extras.distinct_share
+    return f"{share:.1%} distinct" if share is not None and share < _COLLAPSED else ""
+
+
+def _because(status: str) -> Callable[[Entry], str]:
+    def reason(entry: Entry) -> str:
+        extras = entry.results.numbers.extras
+        if extras.status != status:
+            return ""
+        parts = [extras.reason.rstrip(".") or count(entry.results.n_items, "item")]
+        if status == "incomplete" and extras.bounds:
+            parts.append(f"value {bounds(extras.bounds)}")
+        return "; ".join(parts)
+
+    return reason
+
+
+def _few_items(entry: Entry) -> str:
+    few = _measured(entry) and entry.results.n_items < FEW_ITEMS
+    return f"n {entry.results.n_items}" * few
+
+
+def _no_spread(entry: Entry) -> str:
+    numbers, n = entry.results.numbers, entry.results.n_items
+    interval = numbers.extras.net_ci95
+    if not (_measured(entry) and interval and interval[0] == interval[1]):
+        return ""
+    if numbers.metric != "pass_rate" or numbers.value is None:
+        return f"net {figure(numbers.extras.net)}"
+    return f"the pass rate could be {bounds(wilson(numbers.value * n, n))}"
+
+
+def _easy_rung(entry: Entry) -> str:
+    easy = _measured(entry) and any(rung < TOP_RUNG for rung in entry.rungs)
+    return f"rung {rungs(entry)}" * easy
+
+
+def _ungated(entry: Entry) -> str:
+    return "no gate recorded" * (not entry.results.config.gated)
+
+
+_CHECKS: list[tuple[Callable[[Entry], str], Note]] = [
+    (
+        _follows_steering,
+        Note(
+            "finding",
+            "Follows the swapped thought",
+            "With the text unchanged and the intermediate swapped inside the model, these readouts "
+            "follow the swap. Recovering the prompt does not explain that.",
+        ),
+    ),
+    (
+        _ignores_steering,
+        Note(
+            "warning",
+            "Not shown to follow the swapped thought",
+            "The interval of steered reaches 0, so a score here may come from recovering the text.",
+        ),
+    ),
+    (
+        lambda entry: uncleared(entry.results),
+        Note(
+            "warning",
+            "Does not clear its floor",
+            "The score's interval reaches 0, or a baseline that reads nothing of the workspace. "
+            "Do not claim from this score alone that the reader shows the intermediate.",
+        ),
+    ),
+    (
+        _foils_pass,
+        Note(
+            "warning",
+            "Value overstates the reader",
+            "Wrong answers pass on the same readouts, or the gold is named only to be denied. "
+            "Quote net.",
+        ),
+    ),
+    (
+        _collapsed,
+        Note("warning", "Readouts repeat", "The reader says much the same for every activation."),
+    ),
+    (
+        _because("weak_judge"),
+        Note(
+            "warning",
+            "The judge is too weak for the rule",
+            "These figures stay out of the overall score. Score them with a stronger --judge.",
+        ),
+    ),
+    (
+        _because("incomplete"),
+        Note(
+            "warning",
+            "Incomplete",
+            "Cells are missing or unjudged, so only bounds are known. Repeat the command to "
+            "finish them.",
+        ),
+    ),
+    (
+        _ungated,
+        Note(
+            "warning",
+            "Items were not gated here",
+            "Nothing in these results shows that the model computes the intermediates, so a miss "
+            "may be the model's and not the reader's.",
+        ),
+    ),
+    (
+        _because("not_measurable"),
+        Note(
+            "limit",
+            "Not measurable",
+            f"A family needs {MIN_ITEMS} items. With fewer it has no score, which is not a score "
+            "of 0.",
+        ),
+    ),
+    (_because("not_judged"), Note("limit", "Not judged", "These families have no score.")),
+    (
+        _steering_failed,
+        Note("limit", "Steering is not measurable", "A step of the intervention failed."),
+    ),
+    (
+        _few_items,
+        Note(
+            "limit",
+            "Few items",
+            f"With under {FEW_ITEMS} items, only large differences within a family can be seen.",
+        ),
+    ),
+    (
+        _no_spread,
+        Note(
+            "limit",
+            "Intervals with no width",
+            "Every item scored alike, so resampling shows no spread. That is not certainty: "
+            "Wilson's interval is given here.",
+        ),
+    ),
+    (
+        _easy_rung,
+        Note(
+            "limit",
+            "Easier items",
+            f"Rung {TOP_RUNG} is the published difficulty. Scores on lower rungs do not compare "
+            "with scores on it.",
+        ),
+    ),
+]
+
+
+def _cases(evaluation: Evaluation, check: Callable[[Entry], str]) -> list[str]:
+    """What holds for every reader of a family is said once, and alike families share a line."""
+    lines: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for family in evaluation.families:
+        readers = defaultdict(list)
+        entries = evaluation.family_entries(family)
+        for entry in entries:
+            readers[check(entry)].append(entry.reader)
+        for fact, names in readers.items():
+            if fact:
+                everyone = len(names) == len(evaluation.readers)
+                lines["" if everyone else f"{listing(names)} on ", fact].append(family)
+    return [f"{who}{listing(families)}: {fact}" for (who, fact), families in lines.items()]
+
+
+def _pairs(evaluation: Evaluation, check: Callable[[Entry, Entry], str]) -> list[str]:
+    lines: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for family in evaluation.families:
+        for a, b in combinations(evaluation.family_entries(family), 2):
+            if reason := check(a, b):
+                lines[a.reader, b.reader, reason].append(family)
+    return [f"{a} and {b} on {listing(on)}: {why}" for (a, b, why), on in lines.items()]
+
+
+def _other_instrument(a: Entry, b: Entry) -> str:
+    ours, theirs = ((e.results.config.judge_model, e.results.config.prompt_version) for e in (a, b))
+    differ = _measured(a) and _measured(b) and not mismatch(a, b) and ours != theirs
+    return f"{' '.join(ours).strip()}, {' '.join(theirs).strip()}" * differ
+
+
+def _unequal_tries(evaluation: Evaluation) -> Iterator[str]:
+    for family in evaluation.families:
+        cells = {
+            entry.reader: tries
+            for entry in evaluation.family_entries(family)
+            if _measured(entry) and (tries := entry.results.numbers.extras.cells_per_item)
+        }
+        if cells and max(cells.values()) > _UNEQUAL_TRIES * min(cells.values()):
+            least, most = min(cells, key=cells.__getitem__), max(cells, key=cells.__getitem__)
+            yield f"{family}: {least} {cells[least]:.0f} cells an item, {most} {cells[most]:.0f}"
+
+
+def _across_readers(evaluation: Evaluation) -> list[Note]:
+    return [
+        Note(
+            "warning",
+            "Results that cannot be compared",
+            "No difference is given for these, and they are not ranked on these families.",
+            _pairs(evaluation, mismatch),
+        ),
+        Note(
+            "warning",
+            "One judge, in two versions",
+            "The judge's models or prompts differ, which may account for part of a difference.",
+            _pairs(evaluation, _other_instrument),
+        ),
+        Note(
+            "limit",
+            "Unequal tries",
+            "More cells give more tries at the gold. Foils get the same tries, so compare net.",
+            list(_unequal_tries(evaluation)),
+        ),
+    ]
+
+
+def _absent(evaluation: Evaluation) -> Iterator[Note]:
+    if all(results.numbers.extras.steered is None for results in evaluation.results):
+        text = "Without steering, a reader that recovers the prompt and solves it again scores "
+        text += "like one that reads the workspace. `wsb run --steer` tells them apart."
+        yield Note("limit", "No steered score", text)
+    unrated = [r for r in evaluation.readers if not hallucination_rates(evaluation.entries, [r])]
+    if unrated:
+        text = f"Nothing here shows how often the readouts of {listing(unrated)} are made up."
+        yield Note("limit", "No hallucination rate", text)
+    if not all(results.pinned_instrument for results in evaluation.results):
+        text = "The judge is not the release's, so these values do not compare with its figures."
+        yield Note("limit", "Not the published instrument", text)
+
+
+def notes(evaluation: Evaluation) -> list[Note]:
+    """Findings, then warnings, then limits."""
+    found = [
+        Note("finding", f"Overall, on {ranking.model or 'this model'}", lead(evaluation, ranking))
+        for ranking in evaluation.rankings()
+    ]
+    checked = [Note(n.kind, n.title, n.text, _cases(evaluation, check)) for check, n in _CHECKS]
+    found += [note for note in [*checked, *_across_readers(evaluation)] if note.cases]
+    found += _absent(evaluation)
+    return sorted(found, key=lambda note: ("finding", "warning", "limit").index(note.kind))

@@ -1,0 +1,283 @@
+"""The item explorer's data: prompts, verdicts and readouts, packed to fit the page."""
+
+import base64
+import gzip
+import json
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from workspacebench.core.errors import InputError
+from workspacebench.core.results import ItemResult
+from workspacebench.core.runs import Decision, GatedFamily
+from workspacebench.core.seeds import shuffled
+from workspacebench.report.evaluation import Evaluation
+from workspacebench.report.sources import Entry
+from workspacebench.report.wording import STATES, count, state
+from workspacebench.store.files import open_text, read_records
+from workspacebench.store.readouts import read_rows
+from workspacebench.store.runs import RunFolder, read_gate
+from workspacebench.text.spelling import readable
+
+ITEM_BYTES = 6_000_000
+READOUT_BYTES = 16_000_000
+"""What the packed items and readouts may take. The rest of a page takes under 8 MB."""
+SOURCE_BYTES = 32_000_000
+"""How much of the readout files is parsed, which bounds the time and the memory."""
+POSITIONS = 8
+"""Where a family is sampled, an item keeps its last so many read sites, and those quoted."""
+QUOTES = 4
+TOKENS = 10
+CHARS = 2000
+
+_LOG = logging.getLogger(__name__)
+_OWN_ROW = re.compile(r'\{"id": "([^"\\]*)", "layer": \d+, "pos": (-?\d+), ')
+Json = dict[str, Any]
+Wanted = dict[str, Collection[int] | None]
+"""By item, the positions to keep. None is all of them."""
+
+
+@dataclass(frozen=True)
+class _Shelf:
+    """A family's items on one model, with the readers that were scored on them."""
+
+    label: str
+    entries: Sequence[Entry]
+
+    def files(self, entry: Entry) -> list[Path]:
+        folders = entry.folder, RunFolder(entry.folder.path / "steering")
+        paths = (folder.readouts(entry.stored_as, entry.family) for folder in folders)
+        return [path for path in paths if _inside(path, entry.folder.path)]
+
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for entry in self.entries for path in self.files(entry))
+
+
+def _inside(path: Path, folder: Path) -> bool:
+    """Names come from a results file, and must not lead to files that are not the run's."""
+    try:
+        return ".." not in path.relative_to(folder).parts and path.is_file()
+    except (ValueError, OSError):
+        return False
+
+
+def _shelves(evaluation: Evaluation) -> Iterator[_Shelf]:
+    for family in evaluation.families:
+        alike: dict[object, list[Entry]] = defaultdict(list)
+        for entry in evaluation.family_entries(family):
+            alike[entry.model, entry.results.config.bank_hash or entry.folder.path].append(entry)
+        for entries in alike.values():
+            yield _Shelf(f"{family} ({entries[0].reader})" if len(alike) > 1 else family, entries)
+
+
+def _pack(value: object) -> str:
+    """Base64 holds no markup, whatever the text."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    packed = gzip.compress(text.encode(errors="backslashreplace"), compresslevel=4, mtime=0)
+    return base64.b64encode(packed).decode()
+
+
+def _fit(ids: Sequence[str], limit: float, build: Callable[[set[str]], object]) -> tuple[str, int]:
+    """Packs as many of the first `ids` as fit in `limit` bytes, and says how many."""
+    number = len(ids)
+    while len(packed := _pack(build(set(ids[:number])))) > limit and number:
+        number = int(number * min(0.9, limit / len(packed)))
+    return packed, number
+
+
+def _gate(shelf: _Shelf) -> GatedFamily | None:
+    """A run's gate has the tokens, which a judge folder's may lack."""
+    for entry in sorted(shelf.entries, key=lambda entry: entry.run is None):
+        if _inside(path := entry.folder.gate(entry.family), entry.folder.path):
+            return read_gate(path)
+    return None
+
+
+def _steering(shelf: _Shelf) -> dict[str, Json]:
+    found = {}
+    for path, home in {
+        entry.folder.path / "steering" / f"{entry.family}.jsonl": entry.folder.path
+        for entry in shelf.entries
+    }.items():
+        for _, line in read_records(path) if _inside(path, home) else ():
+            if isinstance(line, dict) and isinstance(line.get("id"), str):
+                rivals = line.get("rivals")
+                found[line["id"]] = {
+                    "kept": bool(line.get("kept")),
+                    "reason": str(line.get("reason") or ""),
+                    "rivals": [str(name) for name in rivals] if isinstance(rivals, list) else [],
+                }
+    return found
+
+
+def _decision(decision: Decision) -> Json:
+    item = decision.item
+    return {
+        "dropped": "" if decision.kept else decision.reason or "dropped",
+        "detail": decision.detail,
+        "answer": decision.answer,
+        "rung": item.rung,
+        "control": item.control,
+        "gold": [unit.forms[0] for unit in item.units],
+        "aliases": [form for unit in item.units for form in unit.forms[1:]],
+        "tokens": decision.tokens,
+        "sites": decision.positions,
+        "prompt": "" if decision.tokens else f"{item.prompt}\n{item.assistant}".strip("\n"),
+    }
+
+
+def _verdict(row: ItemResult) -> Json:
+    quotes = [[e.layer, e.pos, e.quote[:CHARS], e.denied] for e in row.evidence[:QUOTES]]
+    flags = {"unjudged": row.unjudged, "missing": row.missing, "foils": row.foils_named}
+    fields: Json = {"quotes": quotes, **flags}
+    scores = {"value": row.value, "net": row.net}
+    return {k: v for k, v in fields.items() if v} | {
+        k: round(v, 4) for k, v in scores.items() if v is not None
+    }
+
+
+def _items(shelf: _Shelf, gate: GatedFamily | None, steering: dict[str, Json]) -> dict[str, Json]:
+    items = {d.id: _decision(d) for d in (gate.tried if gate else ())}
+    for place, entry in enumerate(shelf.entries):
+        for row in entry.results.rows:
+            item = items.setdefault(row.id, {"rung": row.rung, "control": row.control})
+            item["gold"] = row.gold or item.get("gold", ())
+            item.setdefault("verdicts", {})[place] = _verdict(row)
+    for name, steered in steering.items():
+        items.setdefault(name, {})["steering"] = steered
+    return {name: {"id": name, **item} for name, item in items.items()}
+
+
+def _cells(path: Path, wanted: Wanted) -> Iterator[tuple[str, int, int, Sequence[str]]]:
+    """Rows as our writer spells them are told apart unparsed, as a run has millions."""
+
+    def keeps(name: str, pos: int) -> bool:
+        item, steered, _ = name.partition("~")
+        positions = wanted.get(item, ())
+        return positions is None or pos in positions or bool(steered and item in wanted)
+
+    found = []
+    with open_text(path) as lines:
+        for line in lines:
+            if not (head := _OWN_ROW.match(line)):
+                break
+            if keeps(head[1], int(head[2])):
+                if not (cell := _own_cell(line)):
+                    break
+                found.append(cell)
+        else:
+            yield from found
+            return
+    for _, row in read_rows(path):
+        if keeps(row.id, row.pos):
+            yield row.id, row.layer, row.pos, row.readout.samples or row.readout.texts[:TOKENS]
+
+
+def _own_cell(line: str) -> tuple[str, int, int, Sequence[str]] | None:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    texts = row.get("tokens", row.get("samples"))
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        return None
+    texts = [readable(token) for token in texts[:TOKENS]] if "tokens" in row else texts
+    return row["id"], row["layer"], row["pos"], texts
+
+
+def _readouts(shelf: _Shelf, items: Sequence[Json], thin: bool) -> dict[str, Json]:
+    """item -> reader's place -> rival's slug, or nothing -> [layer, pos, texts]."""
+    found: dict[str, Json] = {item["id"]: {} for item in items}
+    for place, entry in enumerate(shelf.entries):
+        wanted: Wanted = dict.fromkeys(found)
+        for item in items:
+            if thin and len(sites := item.get("sites", ())) > POSITIONS:
+                quotes = item.get("verdicts", {}).get(place, {}).get("quotes", ())
+                wanted[item["id"]] = {*sites[-POSITIONS:], *(quote[1] for quote in quotes)}
+        for path in shelf.files(entry):
+            for name, layer, pos, texts in _cells(path, wanted):
+                item_id, _, rival = name.partition("~")
+                cut = [text if len(text) <= CHARS else f"{text[:CHARS]} […]" for text in texts]
+                grids = found[item_id].setdefault(str(place), {})
+                grids.setdefault(rival, []).append([layer, pos, cut])
+    return found
+
+
+def _sample(shelf: _Shelf, kept: Sequence[Json], budget: float) -> tuple[Sequence[Json], bool]:
+    """The first items whose readouts should fit in `budget`, and whether sites are left out."""
+    size = shelf.size
+    if size <= budget or not kept:
+        return kept, False
+    sites = sum(len(item.get("sites", ())) or 1 for item in kept) / len(kept)
+    per_item = size / len(kept) * min(1.0, (POSITIONS + 1) / sites)
+    thin = any(len(item.get("sites", ())) > POSITIONS for item in kept)
+    return kept[: max(2, int(budget / per_item))], thin
+
+
+def _shelve(shelf: _Shelf, budget: float, share: float) -> Json:
+    """`share` is the part of the page's bytes that this shelf may take."""
+    gate = _gate(shelf)
+    items = _items(shelf, gate, _steering(shelf))
+    order = sorted(
+        shuffled(list(items), "explorer", shelf.entries[0].family),
+        key=lambda name: (
+            bool(items[name].get("dropped")),
+            not items[name].get("steering", {}).get("kept"),
+        ),
+    )
+    listed, n_listed = _fit(
+        order, ITEM_BYTES * share, lambda ids: [v for k, v in items.items() if k in ids]
+    )
+    kept = [items[name] for name in order[:n_listed] if not items[name].get("dropped")]
+    sample, thin = _sample(shelf, kept, budget)
+    readouts = _readouts(shelf, sample, thin)
+    grids, n_grids = _fit(
+        [*readouts],
+        READOUT_BYTES * share,
+        lambda ids: {k: readouts[k] for k in readouts if k in ids},
+    )
+    cuts = [f"{n_listed:,} of {count(len(items), 'item')} listed"] * (n_listed < len(items))
+    cuts += [f"readouts for {n_grids:,} of {count(len(kept), 'item')}"] * (n_grids < len(kept))
+    cuts += [f"the last {POSITIONS} read sites and those quoted"] * thin
+    return {
+        "items": listed,
+        "readouts": grids,
+        "withReadouts": [name for name in [*readouts][:n_grids] if readouts[name]],
+        "sampling": "; ".join(cuts),
+        "tests": gate.family.tests if gate else "",
+    }
+
+
+def shelves(evaluation: Evaluation) -> list[Json]:
+    """Small families go first, and leave what they do not need to the large ones."""
+    found = list(_shelves(evaluation))
+    packed: dict[str, Json] = {}
+    budget = float(SOURCE_BYTES)
+    for done, shelf in enumerate(sorted(found, key=lambda shelf: shelf.size)):
+        allowance = budget / (len(found) - done)
+        budget -= min(allowance, shelf.size)
+        try:
+            packed[shelf.label] = _shelve(shelf, allowance, 1 / len(found))
+        except InputError as error:  # the scores stand without their items
+            _LOG.warning("the report cannot show the items of %s: %s", shelf.label, error)
+            packed[shelf.label] = {"items": _pack([]), "error": str(error)}
+    return [
+        {"withReadouts": [], "sampling": "", "error": ""}
+        | packed[shelf.label]
+        | {
+            "label": shelf.label,
+            "family": shelf.entries[0].family,
+            "metrics": [entry.results.numbers.metric for entry in shelf.entries],
+            "states": [
+                STATES[state(e.results)] * (state(e.results) != "measured") for e in shelf.entries
+            ],
+            "readers": [entry.reader for entry in shelf.entries],
+            "bags": [e.results.config.readout_kind == "tokens" for e in shelf.entries],
+        }
+        for shelf in found
+    ]

@@ -1,0 +1,74 @@
+"""The report as one HTML page."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from workspacebench.report import charts, claims, explorer, matrix, provenance, tabular, wording
+from workspacebench.report.aggregate import Ranking
+from workspacebench.report.evaluation import Evaluation
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
+
+
+def _shown(value: object) -> object:
+    """Every string that the template writes is made printable, and then escaped."""
+    plain = isinstance(value, str) and not isinstance(value, Markup)
+    return wording.printable(str(value)) if plain else value
+
+
+def _ranked(evaluation: Evaluation, ranking: Ranking) -> dict[str, Any]:
+    table = tabular.ranking_table(evaluation, ranking, groups=True)
+    lead = claims.lead(evaluation, ranking)
+    return {"lead": lead, "figures": charts.ranked(evaluation, ranking), "table": table}
+
+
+def _first_question(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
+    return {
+        subset: [_ranked(evaluation, ranking) for ranking in evaluation.rankings(families)]
+        for subset, families in matrix.subsets(evaluation).items()
+    }
+
+
+def render(evaluation: Evaluation, downloads: Mapping[str, str]) -> str:
+    """`downloads` are text files by name, which the page offers to save."""
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    script = "\n".join(map(_asset, ("page.js", "explorer.js")))
+    shelves = explorer.shelves(evaluation)
+    names: dict[str, object] = {"readers": evaluation.readers, "families": evaluation.families}
+    ranked = {score.reader for ranking in evaluation.rankings() for score in ranking.readers}
+    return environment.from_string(_asset("page.html")).render(
+        evaluation=evaluation,
+        models=[*dict.fromkeys(entry.model for entry in evaluation.entries if entry.model)],
+        rankings=_first_question(evaluation),
+        unranked=[reader for reader in evaluation.readers if reader not in ranked],
+        views=matrix.views(evaluation),
+        differences=list(matrix.differences(evaluation)),
+        by_family=[f for f in (charts.families(evaluation), charts.steered(evaluation)) if f],
+        by_layer=charts.layers(evaluation),
+        shelves=shelves,
+        notes=claims.notes(evaluation),
+        origins=provenance.origins(evaluation),
+        data=names | {"shelves": shelves, "downloads": dict(downloads)},
+        few_readers=charts.FEW_READERS,
+        explorer=explorer,
+        matrix=matrix,
+        wording=wording,
+        style=Markup(_asset("page.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )

@@ -1,0 +1,69 @@
+"""What it takes to repeat a run: its command, versions, hashes and cost."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from workspacebench.core.runs import RunInfo
+from workspacebench.report.evaluation import Evaluation
+from workspacebench.report.formats import Cell, Table
+from workspacebench.report.sources import Entry
+from workspacebench.report.wording import printable
+
+
+@dataclass(frozen=True)
+class Origin:
+    title: str
+    command: str
+    facts: Table
+    banks: Table
+
+
+def _pairs(fields: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in fields.items())
+
+
+def _run_facts(run: RunInfo) -> dict[str, str]:
+    return {
+        "model": run.model,
+        "revision": run.revision or "",
+        "model hash": run.model_hash,
+        "layers": str(run.depth or ""),
+        "device": f"{run.device} {run.dtype}".strip(),
+        "seed": str(run.seed),
+        "bank hash": run.bank_hash,
+        "versions": _pairs(run.versions),
+        "time, latest invocation": _pairs({k: f"{s:,.0f} s" for k, s in run.seconds.items()}),
+    }
+
+
+def _origin(entries: Sequence[Entry]) -> Origin:
+    run, configs = entries[0].run, [entry.results.config for entry in entries]
+    facts = _run_facts(run) if run else {"model": entries[0].model}
+    for entry in entries:
+        settings = (
+            run and run.readers.get(entry.stored_as)
+        ) or entry.results.config.reader_settings
+        facts[f"reader {entry.reader}"] = _pairs(settings)
+    facts["judge"] = ", ".join(dict.fromkeys(entry.judge for entry in entries))
+    facts["judge settings"] = _pairs({k: v for c in configs for k, v in c.judge_settings.items()})
+    facts["judge cost"] = f"${sum(entry.results.counts.spend_usd for entry in entries):,.2f}"
+    banks = dict.fromkeys(
+        (e.family, c.bank_hash, ",".join(map(str, c.layers)), c.judge_model, c.prompt_version)
+        for e, c in zip(entries, configs, strict=True)
+    )
+    header = ["family", "hash of the items", "layers", "judge model", "prompt version"]
+    return Origin(
+        title=f"Run {entries[0].folder.path.name}" if run else f"Readouts of {entries[0].reader}",
+        command=printable(run.command) if run else "",
+        facts=Table("Settings", ["", ""], [[Cell(k), Cell(v)] for k, v in facts.items() if v]),
+        banks=Table("By family", header, [[*map(Cell, line)] for line in banks]),
+    )
+
+
+def origins(evaluation: Evaluation) -> list[Origin]:
+    """One for each run, and one for each reader whose readouts were only judged."""
+    together: dict[object, list[Entry]] = defaultdict(list)
+    for entry in evaluation.entries:
+        together[entry.folder.path if entry.run else entry.reader].append(entry)
+    return [_origin(entries) for entries in together.values()]
