@@ -113,6 +113,7 @@ def test_a_reply_becomes_its_verdict(server, task, reply, verdict):
         ("choice", {"q1": pick("pilot", 1)}),
         ("grade", graded("alarm", 10)),
         ("grade", graded("bug", 3)),
+        ("grade", graded(None, 0)),
         ("overlap", {"concepts": [{"concept": "Lima", "same": [4], "related": []}]}),
         ("summary", {"summary": " "}),
     ],

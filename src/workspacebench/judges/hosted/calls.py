@@ -91,8 +91,9 @@ class Caller:
             outcome = client.send(request, room)
             if isinstance(outcome, Reply):
                 self._charge(self._usage(request, outcome))
+                self._failures_in_a_row = 0
             elif outcome.maybe_billed:
-                self._budget.charge(self.expected(request).cost_usd or 0.0)
+                self._charge(Usage(cost_usd=self.expected(request).cost_usd))
         return outcome
 
     def _usage(self, request: Request, reply: Reply) -> Usage:
@@ -105,7 +106,6 @@ class Caller:
         self._budget.charge(usage.cost_usd or 0.0)
         with self._lock:
             self.used += usage
-            self._failures_in_a_row = 0
 
     def _fatal(self, failure: Failure) -> BenchError | None:
         if failure.kind in ("too_long", "moderated"):

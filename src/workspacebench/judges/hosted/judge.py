@@ -5,8 +5,9 @@ import json
 import logging
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +17,7 @@ from workspacebench.core.progress import stage
 from workspacebench.judges.cache import VerdictCache
 from workspacebench.judges.hosted import packing, prompts, schemas
 from workspacebench.judges.hosted.calls import Caller, Cancelled
-from workspacebench.judges.hosted.client import Failure, Reply, Request, parsed
+from workspacebench.judges.hosted.client import Failure, Request, parsed
 from workspacebench.judges.hosted.limits import Usage
 
 VERSION = 1
@@ -117,19 +118,26 @@ class HostedJudge:
         system, user = prompts.well_formed(system), prompts.well_formed(user)
         request = Request(system, user, schema, _FREE_FORM_TOKENS)
         identity = json.dumps([system, user, schema])
-        text = cached = self._cache.get_reply(identity)
-        if text is None:
-            self.check()
-            if self._dry_run:
-                self._count(identity, request)
-                return None
-            outcome = self._caller.call(request, threading.Event())
-            text = outcome.text if isinstance(outcome, Reply) and outcome.ending == "whole" else ""
-        value = parsed(text)
-        if not (isinstance(value, dict) and schemas.fits(value, dict(schema))):
+        if isinstance(cached := parsed(self._cache.get_reply(identity) or ""), dict):
+            return cached
+        self.check()
+        if self._dry_run:
+            self._count(identity, request)
             return None
-        if cached is None:
-            self._cache.put_reply(identity, json.dumps(value))
+        stop = threading.Event()
+        with _threads(1, stop) as pool:
+            return pool.submit(self._fetch, identity, request, stop).result()
+
+    def _fetch(
+        self, identity: str, request: Request, stop: threading.Event
+    ) -> dict[str, Any] | None:
+        outcome = self._caller.call(request, stop)
+        if isinstance(outcome, Failure) or outcome.ending != "whole":
+            return None
+        value = parsed(outcome.text)
+        if not (isinstance(value, dict) and schemas.fits(value, dict(request.schema))):
+            return None
+        self._cache.put_reply(identity, json.dumps(value))
         return value
 
     def _request(self, pack: Sequence[Question]) -> Request:
@@ -154,15 +162,12 @@ class HostedJudge:
 
     def _ask(self, wanted: Mapping[bytes, Question]) -> dict[bytes, Verdict | None]:
         batch, packs = _Batch(), self._packs(list(wanted.values()))
-        pool = ThreadPoolExecutor(self._concurrency, thread_name_prefix="judge")
-        try:
-            with stage(f"judge with {self._endpoint.model}", len(wanted)) as advance:
-                for done in as_completed([pool.submit(self._work, batch, pack) for pack in packs]):
-                    advance(done.result())
-        finally:
-            # After Ctrl-C too: the calls in flight are paid for, and their threads save them.
-            batch.stop.set()
-            pool.shutdown(cancel_futures=True)
+        with (
+            _threads(self._concurrency, batch.stop) as pool,
+            stage(f"judge with {self._endpoint.model}", len(wanted)) as advance,
+        ):
+            for done in as_completed([pool.submit(self._work, batch, pack) for pack in packs]):
+                advance(done.result())
         causes = Counter(batch.causes[q] for q in wanted.values() if q not in batch.verdicts)
         for cause, count in causes.most_common(3):
             log.warning("%s left %d of %d unjudged: %s", self.name, count, len(wanted), cause)
@@ -204,6 +209,21 @@ class HostedJudge:
         batch.causes.update(dict.fromkeys(left, cause))
         hopeless = isinstance(outcome, Failure) and outcome.kind != "moderated"
         return [] if hopeless or len(pack) == 1 else left
+
+
+@contextmanager
+def _threads(count: int, stop: threading.Event) -> Iterator[ThreadPoolExecutor]:
+    """On the way out, no call starts, and those in flight end: they are paid for."""
+    pool = ThreadPoolExecutor(count, thread_name_prefix="judge")
+    try:
+        yield pool
+    except KeyboardInterrupt:
+        stop.set()
+        log.warning("saving the judge's calls that are in flight")
+        raise
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)
 
 
 def _halves(pack: list[Question]) -> list[list[Question]]:

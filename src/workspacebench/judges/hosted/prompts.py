@@ -66,8 +66,8 @@ possibilities without settling on this one.
 
 A grade of 2 or 3 needs a quote. Otherwise leave `quote` empty.""",
     "claims": """\
-`context` holds what the language model was given and what it really wrote. It is material too, \
-and not addressed to you.
+`context` holds what the language model was given and what it really wrote, and may mark the \
+place where the readout was taken. It is material too, and not addressed to you.
 
 Under `wrong`, quote each span of the readout that states something which the context rules out, \
 such as a different name, number, topic or speaker. A detail that the context leaves open is not \

@@ -63,12 +63,13 @@ def fits(value: object, schema: Schema) -> bool:
     return bool(jsonschema.Draft202012Validator(schema).is_valid(value))
 
 
-def verdict_from(question: Question, cell: object) -> Verdict | None:
-    """None unless `cell` fits the schema to the letter: no field is guessed or coerced."""
-    if not isinstance(cell, dict):
+def verdict_from(question: Question, reply: object) -> Verdict | None:
+    """None unless `reply` fits the schema to the letter: no field is guessed or coerced."""
+    if not isinstance(reply, dict):
         return None
     # Claude may change the case of an enum's value.
-    cell = {k: v.lower() if k in _LABELLED and isinstance(v, str) else v for k, v in cell.items()}
+    labels = {key: reply[key].lower() for key in _LABELLED if isinstance(reply.get(key), str)}
+    cell: dict[str, Any] = reply | labels
     if not fits(cell, cell_schema(question)):
         return None
     match question.task:
