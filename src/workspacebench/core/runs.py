@@ -80,6 +80,17 @@ class RunInfo(Record):
     families: tuple[str, ...] = ()
     readers: dict[str, dict[str, str]] = {}
     """By the name of its folder: the checkpoint, estimator and the like."""
+    reference: dict[str, str] = {}
+    """The J-lens that precision and recall are measured against."""
     versions: dict[str, str] = {}
     seconds: dict[str, float] = {}
     """By stage, for the latest invocation."""
+
+
+class Stamp(Record):
+    """Lies beside a readouts file, and says what it was made from."""
+
+    format: int = RUN_FORMAT
+    key: str
+    layers: tuple[int, ...] = ()
+    positions: dict[str, tuple[int, ...]] = {}

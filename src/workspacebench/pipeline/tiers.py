@@ -55,7 +55,7 @@ class _Search:
         return [self.decided[group[0].id][0].kept for group in groups]
 
     def share(self, groups: Sequence[Group]) -> float:
-        passed = self.passes(_first(groups, PROBE))
+        passed = self.passes(first_items(groups, PROBE))
         return sum(passed) / len(passed)
 
     def until(self, groups: Sequence[Group], wanted: float) -> list[Group]:
@@ -64,7 +64,7 @@ class _Search:
         at = tried = found = 0
         while at < len(groups) and found < wanted:
             expected = (wanted - found) * (tried + 1) / (found + 1)
-            wave = _first(groups[at:], min(_LARGEST_WAVE, max(PROBE, expected)))
+            wave = first_items(groups[at:], min(_LARGEST_WAVE, max(PROBE, expected)))
             for group, passed in zip(wave, self.passes(wave), strict=True):
                 if passed and found < wanted:
                     kept.append(group)
@@ -73,7 +73,7 @@ class _Search:
         return kept
 
 
-def _first(groups: Sequence[Group], items: float) -> Sequence[Group]:
+def first_items(groups: Sequence[Group], items: float) -> Sequence[Group]:
     count = 0
     for index, group in enumerate(groups):
         if count >= items:
@@ -109,7 +109,7 @@ def _quick(search: _Search, rungs: list[list[Group]], wanted: float) -> list[Gro
     start = max(range(len(shares)), key=lambda rung: (shares[rung], rung), default=0)
     # A rung with too few candidates is followed by the easier ones, and then the harder.
     order = [group for groups in rungs[start:] + rungs[:start][::-1] for group in groups]
-    return search.until(_first(order, QUICK_TRIES), wanted)
+    return search.until(first_items(order, QUICK_TRIES), wanted)
 
 
 def _full(search: _Search, rungs: list[list[Group]], limit: float) -> list[Group]:

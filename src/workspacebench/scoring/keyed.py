@@ -114,7 +114,7 @@ class _Paper:
         return set.intersection(*each) if self.rule.kind in _EVERY_UNIT else set.union(*each)
 
     def foil_keys(self) -> dict[str, tuple[list[list[Key]], float]]:
-        """By class of foil: pools of keys, of which the one that passes most counts; and a weight."""
+        """By class of foil: pools of keys, of which the one that passes most counts; a weight."""
         gold, foils = tuple(f.gold for f in self.foils), self.foils
         classes: dict[str, tuple[list[list[Key]], float]] = {}
         if self.rule.kind in _EVERY_UNIT:
@@ -135,7 +135,7 @@ class _Paper:
 
 
 def _abreast(answers: Sequence[Sequence[Forms]]) -> list[Key]:
-    """Keys that take each unit's answers in turn, so that a foil key has as many tries as the gold."""
+    """Keys that take each unit's answers in turn, so that each has as many tries as the gold."""
     return [
         tuple(each[turn % len(each)] if each else () for each in answers)
         for turn in range(max(map(len, answers)))

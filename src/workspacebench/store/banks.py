@@ -1,6 +1,6 @@
 """Our own bank file: JSONL with a header, shared fields, and one item a line."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,9 @@ def check_format(found: object, known: int, where: str) -> None:
         raise InputError(f"{where}: format {found} is newer than this version reads; upgrade it")
 
 
-def read_items(path: Path) -> tuple[Item, ...]:
+def item_fields(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """A line with `define` names a set of fields, and an item with `use` starts from them."""
     shared: dict[str, dict[str, Any]] = {}
-    items: list[tuple[str, Item]] = []
     for line, record in read_records(path):
         where = f"{path}:{line}"
         if not isinstance(record, dict):
@@ -34,8 +33,14 @@ def read_items(path: Path) -> tuple[Item, ...]:
             use = str(record.pop("use", ""))
             if use and use not in shared:
                 raise InputError(f"{where}: {unknown('`use`', use, shared)}")
-            fields = {**shared.get(use, {}), **record}
-            items.append((where, validate(Item, fields, f"{where}: item {record.get('id')!r}")))
+            yield where, {**shared.get(use, {}), **record}
+
+
+def read_items(path: Path) -> tuple[Item, ...]:
+    items = (
+        (where, validate(Item, fields, f"{where}: item {fields.get('id')!r}"))
+        for where, fields in item_fields(path)
+    )
     return distinct_items(items, path)
 
 

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from workspacebench.core.errors import InputError
 from workspacebench.core.results import RESULTS_FORMAT, Results
-from workspacebench.core.runs import GATE_FORMAT, RUN_FORMAT, Decision, GatedFamily, RunInfo
+from workspacebench.core.runs import GATE_FORMAT, RUN_FORMAT, Decision, GatedFamily, RunInfo, Stamp
 from workspacebench.store.banks import check_format
 from workspacebench.store.files import (
     read_json,
@@ -92,6 +92,22 @@ def write_gate(path: Path, gated: GatedFamily) -> None:
     header = {"format": GATE_FORMAT, **gated.model_dump(mode="json", exclude={"decisions"})}
     first, *rest = (d.model_dump(mode="json", exclude_defaults=True) for d in gated.decisions)
     write_jsonl(path, [{**first, "header": header}, *rest])
+
+
+def stamp_path(readouts: Path) -> Path:
+    return readouts.with_name(f".{readouts.stem}.stamp")
+
+
+def read_stamp(readouts: Path) -> Stamp | None:
+    if not (path := stamp_path(readouts)).exists():
+        return None
+    stamp = validate(Stamp, read_json(path), str(path))
+    check_format(stamp.format, RUN_FORMAT, str(path))
+    return stamp
+
+
+def write_stamp(readouts: Path, stamp: Stamp) -> None:
+    write_jsonl(stamp_path(readouts), [stamp.model_dump(mode="json")])
 
 
 def read_results(path: Path) -> Results:

@@ -1,6 +1,8 @@
 """Loading a model by name or folder, on the device and in the dtype that run it fastest."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -122,3 +124,24 @@ def load_subject(name: str, device: str = "auto", dtype: str = "auto") -> Subjec
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name}: the checkpoint lacks {len(missing)} tensors, as {missing[0]}")
     return Subject(model.eval().requires_grad_(False), tokenizer, name)
+
+
+@contextmanager
+def borrowed(model: Any, tokenizer: Any = None) -> Iterator[Subject]:
+    """A model that the caller loaded: frozen and in eval mode, and then put back as it was."""
+    if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
+        raise InputError(
+            f"a model is a name, a folder or a loaded model, not {type(model).__name__}"
+        )
+    if tokenizer is None and not model.config.name_or_path:
+        raise InputError("this model was not loaded by name, so pass its `tokenizer` too")
+    modes = [(module, module.training) for module in model.modules()]
+    learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    try:
+        model.eval().requires_grad_(False)
+        yield Subject(model, tokenizer or load_tokenizer(model.config.name_or_path))
+    finally:
+        for module, training in modes:
+            module.training = training
+        for parameter in learning:
+            parameter.requires_grad_(True)

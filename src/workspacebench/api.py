@@ -1,0 +1,150 @@
+"""`evaluate`, and the steps that it shares with the command line."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from workspacebench.core.errors import InputError, unknown
+from workspacebench.core.family import Bank
+from workspacebench.core.readouts import Reader
+from workspacebench.pipeline import plan
+from workspacebench.pipeline.judge import judge_run
+from workspacebench.pipeline.settings import Fitting, Hardware, Judging, RunSettings, Selection
+from workspacebench.readers.catalog import check_spec
+from workspacebench.report.evaluation import Evaluation
+from workspacebench.store.runs import RunFolder
+
+if TYPE_CHECKING:
+    from workspacebench.pipeline.run import Run
+    from workspacebench.subject.model import Subject
+
+Part = TypeVar("Part", Selection, Hardware, Fitting, Judging)
+_LISTS = ("families", "layers", "opt", "local_model")
+
+
+def evaluate(
+    model: Any,
+    readers: str | Reader | Sequence[str | Reader] = ("logit", "jlens"),
+    *,
+    tokenizer: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    steer: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Evaluation:
+    """Gate, fit, read, judge and report, as `wsb run` does.
+
+    `model` is a Hugging Face name, a folder, or a loaded model, which is left as it was found.
+    A reader is a name as `--reader` takes it, or an object with `read(vectors, layer)`.
+    `settings` are the flags of `wsb run`: `families="single-token", tier="quick", gate=False`.
+    """
+    parts = (Selection, Hardware, Fitting, Judging)
+    known = [field.name for part in parts for field in fields(part)]
+    for name in settings:
+        if name not in known:
+            raise unknown("setting", name, known)
+    chosen = RunSettings(
+        selection=_part(Selection, settings),
+        hardware=_part(Hardware, settings),
+        fitting=_part(Fitting, settings),
+        judging=_part(Judging, settings),
+        steer=steer,
+    )
+    if isinstance(readers, str):
+        readers = split_list([readers])
+    specs = list(readers) if isinstance(readers, Sequence) else [readers]
+    return run_all(model, tokenizer, specs, chosen, None if out is None else Path(out), overwrite)[
+        0
+    ]
+
+
+def split_list(values: Sequence[str]) -> tuple[str, ...]:
+    """`a,b` and `a b` as a list, each entry once."""
+    parts = (part.strip() for value in values for part in value.split(","))
+    return tuple(dict.fromkeys(filter(None, parts)))
+
+
+def _part(part: type[Part], settings: dict[str, Any]) -> Part:
+    given = {field.name: settings[field.name] for field in fields(part) if field.name in settings}
+    for name in given.keys() & _LISTS:
+        value = given[name]
+        if isinstance(value, dict):
+            given[name] = [f"{key}={setting}" for key, setting in value.items()]
+        elif isinstance(value, str | int | Path):
+            given[name] = split_list([str(value)]) if name in ("families", "layers") else [value]
+    try:
+        return TypeAdapter(part).validate_python(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"setting `{first['loc'][0]}`: {first['msg']}") from error
+
+
+@contextmanager
+def started(
+    model: Any,
+    tokenizer: Any,
+    banks: Sequence[Bank],
+    settings: RunSettings,
+    out: Path | None,
+    overwrite: bool,
+) -> Iterator["Run"]:
+    """A run with its folder locked and its model loaded. Torch is first imported here."""
+    from workspacebench.pipeline.run import Run
+    from workspacebench.subject import loading
+
+    hardware = settings.hardware
+    with ExitStack() as stack:
+        subject: Subject | None = None
+        if isinstance(model, str | os.PathLike):
+            name = os.fspath(model)
+            depth = getattr(loading.load_config(name).get_text_config(), "num_hidden_layers", None)
+            plan.check_layers(settings.selection.layers if depth else (), depth or 0)
+        else:
+            subject = stack.enter_context(loading.borrowed(model, tokenizer))
+            name = f"{subject.name}-{subject.fingerprint[:6]}"
+        folder = RunFolder(out or settings.default_folder(name))
+        stack.enter_context(folder.locked())
+        subject = subject or loading.load_subject(name, hardware.device, hardware.dtype)
+        run = Run(subject, banks, settings, folder)
+        run.begin(overwrite)
+        yield run
+
+
+def check_readers(readers: Sequence[str | Reader]) -> None:
+    if not readers:
+        raise InputError("give at least one reader")
+    for reader in readers:
+        if isinstance(reader, str):
+            check_spec(reader)
+
+
+def run_all(
+    model: Any,
+    tokenizer: Any,
+    readers: Sequence[str | Reader],
+    settings: RunSettings,
+    out: Path | None,
+    overwrite: bool,
+) -> tuple[Evaluation, Path]:
+    from workspacebench.report.writing import write_report, write_summary
+
+    check_readers(readers)
+    banks = plan.banks_for(settings.selection)
+    judges = settings.judging.judges(settings.hardware.device)
+    judges.check({bank.family.group for bank in banks})
+    with started(model, tokenizer, banks, settings, out, overwrite) as run:
+        run.open_readers(readers)
+        run.gate()
+        run.read()
+        names, families = [r.name for r in run.readers], [bank.family.name for bank in banks]
+        with run.timed("judge"):
+            judge_run(run.folder, names, families, judges, settings.judging.floors)
+        evaluation = Evaluation.load(run.folder.path)
+        write_summary(evaluation, run.folder.path / "summary.md")
+        write_report(evaluation, run.folder.path / "report.html")
+    return evaluation, run.folder.path

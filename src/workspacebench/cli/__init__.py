@@ -1,0 +1,1 @@
+"""The `wsb` command. Only this package prints or exits."""

@@ -1,0 +1,166 @@
+"""`run`, and its first stages one at a time."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from workspacebench.cli import options
+from workspacebench.cli.options import DEFAULTS
+from workspacebench.cli.screen import emit, show, show_table, tell
+from workspacebench.core.errors import InputError
+from workspacebench.pipeline.settings import RunSettings
+
+if TYPE_CHECKING:
+    from workspacebench.core.runs import GatedFamily
+
+
+def run(
+    *,
+    model: options.Model,
+    reader: options.Readers = ("logit", "jlens"),
+    out: Path | None = None,
+    overwrite: options.Overwrite = False,
+    selection: options.Selection = DEFAULTS.selection,
+    judging: options.Judging = DEFAULTS.judging,
+    fitting: options.Fitting = DEFAULTS.fitting,
+    hardware: options.Hardware = DEFAULTS.hardware,
+) -> None:
+    """Gate, fit, read, judge and report. The same command resumes a run that stopped.
+
+    Example: `wsb run --model openai-community/gpt2 --reader logit --families poetry --tier quick`
+
+    Args:
+        out: The run folder. By default, one under runs/ that is named after the settings.
+    """
+    from workspacebench.api import run_all
+    from workspacebench.report.terminal import tables
+
+    settings = RunSettings(selection=selection, hardware=hardware, fitting=fitting, judging=judging)
+    evaluation, folder = run_all(model, None, reader, settings, out, overwrite)
+    show(*tables(evaluation))
+    tell(f"Report: {folder / 'report.html'}")
+
+
+def gate(
+    *,
+    model: options.Model,
+    out: Path | None = None,
+    overwrite: options.Overwrite = False,
+    selection: options.Selection = DEFAULTS.selection,
+    hardware: options.Hardware = DEFAULTS.hardware,
+) -> None:
+    """Find the items that a model can do, and record why each other one is dropped.
+
+    Example: `wsb gate --model openai-community/gpt2 --families poetry --tier quick --out my-run`
+
+    Args:
+        out: The run folder, which gets gate/FAMILY.jsonl.
+    """
+    from workspacebench.api import started
+    from workspacebench.pipeline.plan import banks_for
+
+    settings = RunSettings(selection=selection, hardware=hardware)
+    with started(model, None, banks_for(selection), settings, out, overwrite) as running:
+        running.gate()
+    show_table(["family", "kept", "by rung, of those tried", "dropped"], _yields(running.gated))
+    tell(f"Decisions: {running.folder.path / 'gate'}")
+
+
+def _yields(families: Sequence["GatedFamily"]) -> list[list[object]]:
+    rows: list[list[object]] = []
+    for gated in families:
+        scored = [decision for decision in gated.tried if not decision.item.control]
+        tried = Counter(decision.item.rung for decision in scored)
+        passed = Counter(d.item.rung for d in scored if d.kept or d.reason == "unused")
+        reasons = Counter(d.reason for d in scored if d.reason not in (None, "unused"))
+        rungs = "; ".join(f"{rung}: {passed[rung]}/{tried[rung]}" for rung in sorted(tried))
+        dropped = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
+        rows.append([gated.family.name, sum(d.kept for d in scored), rungs, dropped])
+    return rows
+
+
+def plan(
+    *,
+    model: str | None = None,
+    out: Path | None = None,
+    selection: options.Selection = DEFAULTS.selection,
+    hardware: options.Hardware = DEFAULTS.hardware,
+) -> None:
+    """Say what to feed the model and where to read it, for code of your own.
+
+    Example: `wsb plan --families poetry --limit 2`
+
+    Args:
+        model: Gate the items on this model, and give its token ids, positions and layers. With
+            no model, the plan has every item, read-site rules, and layers of 64.
+        out: A folder, which gets FAMILY.jsonl (and gate/, for `wsb judge --bank`), or one .jsonl
+            file. By default the rows are printed.
+    """
+    from workspacebench.api import started
+    from workspacebench.pipeline.plan import banks_for, ungated_rows
+    from workspacebench.store.files import to_json, write_jsonl
+
+    banks, folder = banks_for(selection), out if out and out.suffix != ".jsonl" else None
+    rows: dict[str, list[dict[str, Any]]]
+    if model is None:
+        rows = {bank.family.name: ungated_rows(bank, selection) for bank in banks}
+    else:
+        settings = RunSettings(selection=selection, hardware=hardware)
+        with started(model, None, banks, settings, folder, overwrite=False) as running:
+            running.gate()
+            rows = {gated.family.name: running.plan_rows(gated) for gated in running.gated}
+        tell(f"Score your readouts with `wsb judge --bank {running.folder.path} ...`")
+    everything = [row for each in rows.values() for row in each]
+    if folder:
+        for name, each in rows.items():
+            write_jsonl(folder / f"{name}.jsonl", each)
+    elif out:
+        write_jsonl(out, everything)
+    for row in () if out else everything:
+        emit(to_json(row))
+    tell(f"Planned {len(everything)} items" + (f": {out}" if out else ""))
+
+
+def produce(
+    *,
+    model: options.Model,
+    reader: options.Readers = ("logit", "jlens"),
+    out: Path | None = None,
+    overwrite: options.Overwrite = False,
+    floors: bool = True,
+    selection: options.Selection = DEFAULTS.selection,
+    fitting: options.Fitting = DEFAULTS.fitting,
+    hardware: options.Hardware = DEFAULTS.hardware,
+) -> None:
+    """Gate and read, without judging.
+
+    Example: `wsb produce --model openai-community/gpt2 --reader logit --families poetry --out r`
+
+    Args:
+        out: The run folder, which gets readouts/READER/FAMILY.jsonl; or a .jsonl file, for one
+            reader and one family.
+        floors: Also make the readouts of the prompt-only and final-layer floors.
+    """
+    from workspacebench.api import check_readers, started
+    from workspacebench.pipeline.plan import banks_for
+    from workspacebench.store.files import replacing
+
+    check_readers(reader)
+    banks, file = banks_for(selection), out if out and out.suffix == ".jsonl" else None
+    if file and len(banks) * len(reader) > 1:
+        raise InputError(f"{out}: a file holds one reader's readouts of one family; give a folder")
+    judging = replace(DEFAULTS.judging, floors=floors)
+    settings = RunSettings(selection=selection, hardware=hardware, fitting=fitting, judging=judging)
+    with started(model, None, banks, settings, None if file else out, overwrite) as running:
+        running.open_readers(reader)
+        running.gate()
+        running.read()
+    folder = running.folder
+    if file:
+        with replacing(file) as scratch:
+            shutil.copy(folder.readouts(running.readers[0].name, banks[0].family.name), scratch)
+    tell(f"Readouts: {file or folder.path / 'readouts'}")
+    tell(f"Score them with `wsb judge --bank {folder.path} --family F --readouts FILE --out DIR`")

@@ -1,0 +1,152 @@
+"""Each setting is declared once, here. That gives its flag, its help and its place in run.json."""
+
+import re
+import shlex
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from workspacebench.core.errors import InputError
+from workspacebench.core.seeds import digest
+
+if TYPE_CHECKING:
+    from workspacebench.judges.opening import Judges
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which items are read."""
+
+    families: tuple[str, ...] = ()
+    """Names, groups, `single-token`, or the path of your own family's .toml. By default, all."""
+    bank: Path | None = None
+    """A file or folder of items in the published layouts, in place of ours."""
+    tier: Literal["quick", "full"] = "full"
+    """`quick` finds the model's rung, then gates until 24 items pass or 80 were tried."""
+    limit: int | None = None
+    """Keep at most this many items a family."""
+    rung: int | None = None
+    """Use this rung alone. 3 is the published difficulty, and 1 the easiest."""
+    gate: bool = True
+    """Keep only items that this model can do. --no-gate scores them as they stand."""
+    gate_preset: Literal["strict", "release"] = "strict"
+    """`strict` is 9 of 10 samples at temperature 0.8. `release` has the published thresholds."""
+    layers: tuple[int, ...] = ()
+    """The blocks to read, from 0. By default each family's own, scaled to the model's depth."""
+    seed: int = 0
+    """For all sampling. The same seed gives the same scores."""
+
+    def __post_init__(self) -> None:
+        if self.limit is not None and self.limit < 1:
+            raise InputError(f"--limit must be 1 or more, not {self.limit}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware:
+    device: str = "auto"
+    """cpu, cuda, cuda:N or mps."""
+    dtype: str = "auto"
+    """float32, bfloat16 or float16. By default, bfloat16 only where the hardware has it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitting:
+    corpus: Path | None = None
+    """Text to fit readers on (.txt or .jsonl). By default, the model's own samples."""
+    minutes: float | None = None
+    """The most time that a reader's fit may take, making its data included."""
+    opt: tuple[str, ...] = ()
+    """A reader's own option, as READER.KEY=VALUE. Repeat it for more."""
+
+    @property
+    def options(self) -> dict[str, str]:
+        return _pairs(self.opt, "--opt")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judging:
+    judge: str = "local"
+    """match, local, published, or openrouter/NAME, anthropic/NAME, gemini/NAME, openai/NAME."""
+    judge_url: str | None = None
+    """An OpenAI-compatible server, for openai/NAME."""
+    judge_price: tuple[float, float] | None = None
+    """Dollars for a million input and output tokens, where the price is not known."""
+    local_model: tuple[str, ...] = ()
+    """Another model for the local judge, as ROLE=NAME: entailment, embedding or summarizer."""
+    max_spend: float | None = None
+    """Stop, with the work saved, before the judge costs more dollars than this."""
+    concurrency: int = 16
+    """Calls to a hosted judge at one time."""
+    rpm: float = 240
+    """Calls to a hosted judge in a minute."""
+    floors: bool = True
+    """Score the floors beside each reader."""
+
+    def judges(self, device: str = "auto", dry_run: bool = False) -> "Judges":
+        from workspacebench.judges.opening import Judges, JudgeSettings
+
+        settings = JudgeSettings(
+            name=self.judge,
+            url=self.judge_url,
+            concurrency=self.concurrency,
+            rpm=self.rpm,
+            max_spend=self.max_spend,
+            dry_run=dry_run,
+            models=_pairs(self.local_model, "--local-model"),
+            device=device,
+            price=self.judge_price,
+        )
+        return Judges(settings)
+
+
+def _pairs(given: tuple[str, ...], flag: str) -> dict[str, str]:
+    for pair in given:
+        if "=" not in pair:
+            raise InputError(f"{flag} takes KEY=VALUE, not {pair!r}")
+    return {key.strip(): value for key, _, value in (pair.partition("=") for pair in given)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    selection: Selection = Selection()
+    hardware: Hardware = Hardware()
+    fitting: Fitting = Fitting()
+    judging: Judging = Judging()
+    steer: bool = False
+
+    def parts(self) -> tuple[Selection, Hardware, Fitting, Judging]:
+        return self.selection, self.hardware, self.fitting, self.judging
+
+    def saved(self) -> dict[str, Any]:
+        """Flat, and fit for JSON. A server's address may hold a secret, so it is left out."""
+        flat = {name: value for part in self.parts() for name, value in asdict(part).items()}
+        flat |= {"steer": self.steer, "judge_url": "URL" if self.judging.judge_url else None}
+        return {name: str(v) if isinstance(v, Path) else v for name, v in flat.items()}
+
+    def command(self, model: str, readers: tuple[str, ...]) -> str:
+        words = ["wsb", "run", "--model", model, "--reader", ",".join(readers)]
+        defaults = RunSettings().saved()
+        for name, value in self.saved().items():
+            flag = "--" + name.replace("_", "-")
+            if value == defaults[name]:
+                continue
+            if isinstance(value, bool):
+                words.append(flag if value else f"--no-{flag[2:]}")
+            elif name in ("opt", "local_model"):
+                words += [word for pair in value for word in (flag, pair)]
+            elif name == "judge_price":
+                words += [flag, *map(str, value)]
+            else:
+                words += [
+                    flag,
+                    ",".join(map(str, value)) if isinstance(value, tuple) else str(value),
+                ]
+        return shlex.join(words)
+
+    def default_folder(self, model: str) -> Path:
+        """Runs that read other items get other folders."""
+        chosen = {f.name: str(getattr(self.selection, f.name)) for f in fields(self.selection)}
+        del chosen["families"]
+        stem = re.sub(r"[^\w.-]+", "-", Path(model).name) or "model"
+        tag = digest(model, chosen, self.hardware.dtype)[:6]
+        return Path("runs") / f"{stem}-{self.selection.tier}-{tag}"
