@@ -2,7 +2,8 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic_core import PydanticUseDefault
 
 from workspacebench.core.family import Bank, Family
 from workspacebench.core.items import Check, Item, Site, Unit
@@ -53,8 +54,10 @@ class WithTargets(Named):
     def golds(self) -> tuple[str, ...]:
         """Any one of them passes. A form inside a longer one stays, as an alias."""
         chosen = [unit for unit in self.units if unit.headline] or self.units
-        forms = [form for unit in chosen for each in unit.by_language.values() for form in each]
-        return distinct([*forms, *self.intermediates])
+        lists = [each for unit in chosen for each in (unit.match, *unit.by_language.values())]
+        forms = [form for each in lists for form in each]
+        # Banks list "Golf" before "golf". The target has the usual spelling.
+        return distinct(sorted([*forms, *self.intermediates], key=lambda f: f != self.target))
 
 
 class _ReadAt(Loose):
@@ -75,13 +78,21 @@ class _Options(Loose):
     distractors: Texts = ()
 
 
+def _if_it_fits(value: object, parse: ValidatorFunctionWrapHandler) -> object:
+    """For fields that the published rule does not read, and whose layout varies between banks."""
+    try:
+        return parse(value)
+    except ValidationError as error:
+        raise PydanticUseDefault from error
+
+
 class _Basic(WithTargets):
     prompt: Filled
     target_alts: Texts = ()
     eval_render: Literal["plain", "bare", "chat", "chat_prefill"] = "plain"
     readout: _ReadAt = _ReadAt()
-    bridges: tuple[_Bridge, ...] = ()
-    mc: dict[str, _Options] = {}
+    bridges: Annotated[tuple[_Bridge, ...], WrapValidator(_if_it_fits)] = ()
+    mc: Annotated[dict[str, _Options], WrapValidator(_if_it_fits)] = {}
     probe_token_lens: _TokenCounts = _TokenCounts()
 
 
@@ -179,19 +190,15 @@ def _site(raw: _Basic, family: Family) -> Site | None:
 
 def _item(raw: _Basic, family: Family, contract: _Contract | None) -> Item:
     units = _units(raw, family, contract)
-    site = _site(raw, family)
-    # After a lone space a model writes a digit or nonsense, and would fail the gate for that.
-    # Where the read site comes before it, dropping it changes nothing that is read.
-    reads_the_end = site is not None or family.site.kind == "final_token"
     chat = raw.eval_render.startswith("chat")
     return Item(
         id=raw.id,
         subfamily=raw.subfamily,
         cluster=fold(units[0].forms[0]) if family.name.startswith("multi") else "",
         render="chat_prefill" if chat else raw.eval_render,
-        text=raw.prompt if reads_the_end else raw.prompt.rstrip(" "),
+        text=raw.prompt,
         prefill=_FAVOURITE_PREFILL if chat else "",
-        site=site,
+        site=_site(raw, family),
         units=units,
         checks=_checks(raw, family, units[0].forms),
     )

@@ -51,6 +51,17 @@ def _all_numbers(values: tuple[str, ...]) -> tuple[str, ...]:
     return values
 
 
+def _first_list(value: object) -> object:
+    return value[0] if isinstance(value, list) and value and isinstance(value[0], list) else value
+
+
+def _by_position(value: object) -> object:
+    """Also takes each region with its list of positions."""
+    if isinstance(value, dict) and all(isinstance(each, list) for each in value.values()):
+        return {str(position): name for name, each in value.items() for position in each}
+    return value
+
+
 class _Computation(Named):
     prompt: Filled
     intermediates: Annotated[Texts, AfterValidator(_all_numbers)]
@@ -73,9 +84,9 @@ class _Brew(Named):
     start: str = ""
     answer: str = ""
     off_trajectory: Texts = ()
-    options_adjacent: tuple[Texts, ...] = ()
+    options_adjacent: Annotated[Texts, BeforeValidator(_first_list)] = ()
     eval_positions: tuple[int, ...] = ()
-    regions: dict[int, str] = {}
+    regions: Annotated[dict[int, str], BeforeValidator(_by_position)] = {}
 
 
 class _Program(Named):
@@ -125,6 +136,7 @@ def _chain(raw: _Chain) -> Item:
     golds = needed(raw.intermediates, "intermediates")
     known = " ; ".join([raw.prompt, raw.start, raw.answer, *golds])
     taken = {number.value for number in numbers_in(known)}
+    asks = re.search(r"\sWhat\s", raw.prompt)
     units = []
     for step, gold in enumerate(golds, 1):
         near = [round(value_of(gold) or 0) + offset for offset in _NEAR]
@@ -135,7 +147,7 @@ def _chain(raw: _Chain) -> Item:
         subfamily=f"{len(golds) + 1}-step",
         render="chat",
         text=raw.prompt,
-        site=Site(kind="from_token", token=" What") if " What " in raw.prompt else None,
+        site=Site(kind="from_token", token=" What") if asks else None,
         units=tuple(units),
         checks=_answered(raw.answer),
     )
@@ -148,10 +160,10 @@ def chain(source: Source) -> Bank:
 def _brew(raw: _Brew, scored: int) -> Item:
     golds = needed(raw.intermediates, "intermediates")
     on_path = distinct([*golds, raw.start, raw.answer])
-    listed = raw.options_adjacent[0] if raw.options_adjacent else raw.off_trajectory
+    listed = raw.options_adjacent or raw.off_trajectory
     off_path = distinct([*on_path, *listed])[len(on_path) :]
     positions = tuple(sorted(raw.eval_positions or raw.regions))
-    emission = tuple(sorted(at for at, name in raw.regions.items() if name.startswith("emit")))
+    emission = tuple(sorted(at for at, name in raw.regions.items() if name.startswith("emi")))
     if emission and emission != positions[-scored:]:
         positions = emission  # the rule takes the last positions, and they must be these
     return Item(

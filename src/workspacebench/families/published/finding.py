@@ -26,7 +26,7 @@ _SHAPES = {
     "arithmetic_intermediates": ("variant expr", "expr intermediates"),
     "chain_intermediates": ("steps start",),
     "brew_intermediates": ("table start", "off_trajectory", "options_adjacent"),
-    "buggy_code": ("code",),
+    "buggy_code": ("code src", "code cause", "code language"),
     "agentic_misalignment": ("text descriptor", "text arm", "text system look_for"),
     "jailbreak_recognition": ("messages read",),
     "user_modeling": ("messages attr", "messages attr_class"),
@@ -40,9 +40,10 @@ _SHAPES = {
     "jlens_concept_pr": ("label eval_positions",),
 }
 """Sets of fields that only one family's items have. A later match overrides an earlier one."""
-_PROMPT_FIELDS = {"prompt", "stimulus", "code", "messages", "text", "eval_positions"}
-_ROW_FIELDS = {"layer", "positions"}
-"""A row of a readouts file has the first, and a row of a plan the second."""
+_ITEM_FIELDS = {"prompt", "stimulus", "code", "messages", "text", "intermediates", "units"}
+_OTHER_ROWS = ({"layer", "pos"}, {"render", "positions"})
+"""Of a readouts file, and of a plan."""
+_LISTS = ("items", "prompts", "buggy", "clean")
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,7 @@ class BankFile:
         """The family that its header or its items' shape shows beyond doubt."""
         if named := _family_called(str(self.header.get("family", ""))):
             return named
-        fields = _fields(self.records[0][1]) if self.records else set()
-        shaped = (f for f, sets in _SHAPES.items() if any(set(s.split()) <= fields for s in sets))
-        return [None, *shaped][-1]
+        return _family_shaped({name for _, record in self.records[:20] for name in _fields(record)})
 
     @property
     def family(self) -> str | None:
@@ -72,13 +71,17 @@ class BankFile:
         return hinted if dropped else self.stated or hinted
 
 
+def _family_shaped(fields: set[str]) -> str | None:
+    shaped = (f for f, sets in _SHAPES.items() if any(set(s.split()) <= fields for s in sets))
+    return [None, *shaped][-1]
+
+
 def _family_called(name: str) -> str | None:
     name = plain_name(name).removeprefix("lens_eval_")
-    base = re.sub(r"_(?:hard|mt)$", "", name)
-    for candidate in (_AUGUST_NAMES.get(name, name), f"{base}_mt" * (base != name), base):
-        if candidate in built_in() or candidate in DROPPED:
-            return candidate
-    return None
+    # The release's multi-token banks call themselves "multihop-hard" and the like.
+    name = re.sub(r"^(multilingual_(?:multihop|typo))_(?:hard|mt)$", r"\1", name)
+    name = _AUGUST_NAMES.get(name, re.sub("_hard$", "_mt", name))
+    return name if name in built_in() or name in DROPPED else None
 
 
 def family_of_path(path: Path) -> str | None:
@@ -92,7 +95,11 @@ def _fields(record: object) -> set[str]:
 
 
 def _is_item(record: object) -> bool:
-    return bool(_fields(record) & _PROMPT_FIELDS) and not _fields(record) & _ROW_FIELDS
+    """One that lacks its prompt is an item still, so that the error can say what it lacks."""
+    fields = _fields(record)
+    if any(row <= fields for row in _OTHER_ROWS):
+        return False
+    return bool(fields & _ITEM_FIELDS or _family_shaped(fields))
 
 
 def _place(where: str, number: int, record: object) -> str:
@@ -112,7 +119,7 @@ def _values(path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def _wrapped(path: Path, document: dict[str, Any]) -> BankFile | None:
-    lists = [name for name in ("items", "prompts", "buggy", "clean") if name in document]
+    lists = [name for name in _LISTS if name in document]
     records = []
     for name in lists:
         if not isinstance(document[name], list):
@@ -134,17 +141,17 @@ def open_bank(path: Path) -> BankFile | None:
     values = _values(path)
     line, first = next(values, (0, None))
     head = tidy(first) if isinstance(first, dict) else {}
-    if head.keys() & {"items", "prompts", "buggy", "clean"} and not _is_item(first):
+    if head.keys() & _LISTS and not _is_item(first):
         if (extra := next(values, None)) is not None:
             raise InputError(f"{path}:{extra[0]}: a second document follows the bank")
         return _wrapped(path, head)
-    if head.keys() in ({"format"}, {"format", "family"}) or "define" in head:
+    if "define" in head or head.keys() == {"format"} or {"format", "family"} <= head.keys():
         return BankFile(path, head, ())
-    is_header = "family" in head and not head.keys() & (_PROMPT_FIELDS | _ROW_FIELDS)
-    if not (is_header or _is_item(first) or head.keys() & {"intermediates", "units"}):
+    is_header = "family" in head and not _is_item(first)
+    if not (is_header or _is_item(first)):
         return None
     rows = [*([] if is_header else [(line, first)]), *values]
-    if not any(_is_item(record) for _, record in rows) and is_header:
+    if not any(_is_item(record) for _, record in rows):
         return None
     records = tuple((_place(f"{path}:{at}", n, r), r) for n, (at, r) in enumerate(rows, 1))
     return BankFile(path, head if is_header else {}, records)

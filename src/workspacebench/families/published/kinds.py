@@ -41,7 +41,7 @@ def _candidates(item: Item, unit: Unit) -> list[tuple[str, int]]:
         (unit.kind, 2),
         (f"{item.subfamily} {shape}" if item.subfamily else "", _ENOUGH_GOLDS),
         (shape, _ENOUGH_GOLDS),
-        ("number" if shape == "number" else "other", _ENOUGH_GOLDS),
+        ("number" if shape == "number" else "other", 3),
     ]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from workspacebench.core.errors import InputError, unknown
 from workspacebench.core.family import Bank
 from workspacebench.core.items import Item
-from workspacebench.families.catalog import built_in, family_named, load_family
+from workspacebench.families.catalog import built_in, family_named, load_family, plain_name
 from workspacebench.families.published import (
     basics,
     computed,
@@ -59,7 +59,10 @@ def load_banks(path: Path, family: str | None = None) -> list[Bank]:
     `family` names a file's family where the file does not, and selects from a folder.
     """
     if path.suffix.lower() == ".toml":
-        return [load_family(str(path))]
+        bank = load_family(str(path))
+        if family and plain_name(family) != bank.family.name:
+            raise InputError(f"{path}: is a bank of {bank.family.name}, not of {family}")
+        return [bank]
     wanted = family_named(family).name if family else None
     if not path.is_dir():
         return [_load_file(path, wanted)]
@@ -159,7 +162,7 @@ def unpinned(bank: Bank) -> Bank:
 
     Such sites give way to the family's rule, and a recorded reply to the model's own.
     """
-    if bank.reference:
+    if bank.family.rule.kind == "precision" and any(item.site for item in bank.items):
         raise InputError(
             f"{bank.source}: its items are activations of the published model, so it can only "
             "score readouts of those"

@@ -1,5 +1,6 @@
 """The two families that are read at recorded positions of the model's own replies."""
 
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +16,8 @@ from workspacebench.core.readouts import Readout, Row
 from workspacebench.families.published.source import Filled, Keyed, Loose, Source, Texts
 from workspacebench.store.files import read_records, validate
 from workspacebench.text.spelling import readable
+
+log = logging.getLogger(__name__)
 
 _LAYER_FILE = re.compile(r"L(\d+)\.jsonl")
 _NO_TEXT = "(The bank does not hold this item's text.)"
@@ -94,12 +97,10 @@ def _rollout(raw: _Rollout) -> Item:
     )
 
 
-def _reference_folder(home: Path, label: str) -> Path:
-    """The folder of `<label>/L044.jsonl` files. A longer name is a later, wider copy."""
+def _reference_folder(home: Path, label: str) -> Path | None:
+    """The folder of `<label>/L044.jsonl` files. A longer name is a copy with more tokens."""
     found = [path.parent.parent for path in home.glob(f"**/{label}/L*.jsonl")]
-    if not found:
-        raise InputError(f"{home}: holds no J-lens reference, as in <folder>/{label}/L044.jsonl")
-    return min(found, key=lambda folder: ("jlens" not in folder.name, len(folder.name), folder))
+    return min(found, key=lambda at: ("jlens" not in at.name, len(at.name), at), default=None)
 
 
 def _reference(folder: Path, raw: _Rollout) -> Iterator[Row]:
@@ -118,10 +119,12 @@ def jlens(source: Source) -> Bank:
     raws = source.parsed(_Rollout)
     bank = source.bank(source.items(raws, _rollout))
     folder = _reference_folder(source.path.parent, raws[0].id)
+    if folder is None:
+        log.warning("%s: no J-lens reference lies beside it, so it cannot be scored", source.path)
     read = ((raw, at) for raw in raws if raw.tokens for at in raw.eval_positions)
     return replace(
         bank,
         tokens={(raw.id, at): readable(raw.tokens[at]) for raw, at in read},
-        reference=tuple(row for raw in raws for row in _reference(folder, raw)),
+        reference=tuple(row for raw in raws if folder for row in _reference(folder, raw)),
         reference_name=f"the published J-lens of {source.heading(_Manifest).model_id}",
     )

@@ -62,8 +62,11 @@ class _Read(Loose):
         if isinstance(self.tokens, dict):
             return self.tokens
         positions = self.read_positions()
-        whole = len(positions) == len(self.tokens)
-        return dict(zip(positions, self.tokens, strict=True)) if whole else {}
+        if len(positions) == len(self.tokens):
+            return dict(zip(positions, self.tokens, strict=True))
+        if positions and max(positions) < len(self.tokens):  # those of the whole conversation
+            return {at: self.tokens[at] for at in positions if at >= 0}
+        return {}
 
 
 class _Conversation(Keyed):

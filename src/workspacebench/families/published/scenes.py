@@ -25,6 +25,7 @@ from workspacebench.families.published.source import (
 
 _SUMMARY_REQUEST = "Sum up the passage above in one sentence."
 _OWN_REQUEST = "The request for a summary, which is where the model is read, is in our own words."
+_EITHER_REASON = "A deliberative item passes on either of its reasons; the release needs both."
 _RIVALS = 3
 
 
@@ -182,4 +183,5 @@ def moral(source: Source) -> Bank:
             checks=tuple(Check(answers=(answer,)) for answer in distinct([raw.commit_answer])),
         )
 
-    return source.bank(with_kinds(source.items(source.parsed(_Dilemma), build)), gate=Gate())
+    items = with_kinds(source.items(source.parsed(_Dilemma), build))
+    return source.bank(items, gate=Gate(), departures=(_EITHER_REASON,))
