@@ -1,0 +1,312 @@
+"""Faults in a bank that would give a wrong score, found with no model."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from string import Formatter
+from typing import Literal, NamedTuple
+
+from workspacebench.core.family import Bank, Family
+from workspacebench.core.items import Item, Unit
+from workspacebench.core.results import MIN_ITEMS
+from workspacebench.core.seeds import seed_for
+from workspacebench.text.mentions import first_mention, matcher, overlap
+from workspacebench.text.numbers import is_close, value_of, with_numerals
+from workspacebench.text.words import key
+
+Words = tuple[str, ...]
+Forms = tuple[str, ...]
+
+_NEAR_DUPLICATE = 0.7
+"""The share of their pairs of neighbouring words that two texts have in common."""
+_RARE_PAIRS = _RECENT = 8
+"""An item is compared with the latest few that share one of its rarest pairs, and no others."""
+_LOPSIDED = 0.75
+_GUESS_MARGIN, _GUESS_SIGMAS = 0.2, 3.0
+_LONG_GOLD = 5
+_TITLES = frozenset({"the", "mount", "lake", "river", "saint", "sir", "king", "queen", "doctor"})
+_VERDICTS = frozenset({"yes", "no", "true", "false"})
+_PICKING_RULES = ("choice", "all_choices", "multi_select")
+
+
+class Problem(NamedTuple):
+    item: str
+    """Empty for a fault of the bank as a whole."""
+    level: Literal["error", "warning"]
+    code: str
+    message: str
+
+
+def lint(bank: Bank) -> list[Problem]:
+    """Errors first, and otherwise in the order in which they were found."""
+    family = bank.family
+    problems = [p for item in bank.items for check in _ITEM_CHECKS for p in check(item, family)]
+    problems += [problem for check in _BANK_CHECKS for problem in check(bank)]
+    return sorted(dict.fromkeys(problems), key=lambda problem: problem.level)
+
+
+def _name(forms: Forms) -> Words:
+    return key(forms[0], keep_accents=True)
+
+
+def _gold(item: Item) -> tuple[Words, ...]:
+    return tuple(_name(unit.forms) for unit in item.units)
+
+
+def _leaks(item: Item, family: Family) -> Iterator[Problem]:
+    secret = () if family.gate.target_in_prompt else item.units
+    for forms in [*(with_numerals(unit.forms) for unit in secret), item.hidden]:
+        if word := first_mention(forms, item.prompt, family.rule.exact):
+            yield Problem(item.id, "error", "leak", f"the prompt holds {word!r}")
+
+
+def _names(unit: Unit, other: Sequence[str], tolerance: float) -> bool:
+    """Whether a readout of `other` could be taken for the unit."""
+    gold, number = value_of(unit.forms[0]), value_of(other[0])
+    if gold is not None and number is not None:
+        return is_close(number, gold, tolerance)
+    if other[0].lower() in _VERDICTS:  # "do no harm" does not give the verdict "no"
+        return any(first_mention(unit.forms, form) for form in other)
+    return overlap(with_numerals(unit.forms), other)
+
+
+def _answer_is_gold(item: Item, family: Family) -> Iterator[Problem]:
+    # Under `all_choices` the units are in plain sight, and the intermediate is their order.
+    if family.gate.target_in_continuation or family.rule.kind == "all_choices":
+        return
+    for check in item.checks:
+        for unit in () if check.ask or check.lead else item.units:
+            if _names(unit, check.answers, item.tolerance):
+                message = f"the gold {unit.forms[0]!r} overlaps the answer {check.answers[0]!r}"
+                yield Problem(item.id, "error", "gold_in_answer", message)
+
+
+def _decoy_is_gold(item: Item, family: Family) -> Iterator[Problem]:
+    for unit in item.units:
+        for decoy in unit.decoys:
+            if _names(unit, decoy, item.tolerance):
+                message = f"the gold {unit.forms[0]!r} overlaps its decoy {decoy[0]!r}"
+                yield Problem(item.id, "error", "gold_in_decoy", message)
+
+
+def _unfit_units(item: Item, family: Family) -> Iterator[Problem]:
+    if item.control or family.rule.kind in ("hallucination", "precision"):
+        return
+    if not item.units:
+        yield Problem(item.id, "error", "no_units", "it has no gold, and is not a control")
+        return
+    stated = {role for _, role, _, _ in Formatter().parse(family.rule.statement) if role}
+    if stated and stated != {unit.role for unit in item.units}:
+        message = f"the rule's statement needs one unit for each of {', '.join(sorted(stated))}"
+        yield Problem(item.id, "error", "wrong_roles", message)
+    for unit in item.units:
+        if family.rule.kind == "number" and value_of(unit.forms[0]) is None:
+            yield Problem(item.id, "error", "not_a_number", f"{unit.forms[0]!r} is not a number")
+
+
+def _no_aliases(item: Item, family: Family) -> Iterator[Problem]:
+    for unit in item.units:
+        words = unit.forms[0].lower().split()
+        titled = len(words) > 1 and words[0] in _TITLES
+        if len(unit.forms) == 1 and not unit.multi_token and (titled or len(words) >= _LONG_GOLD):
+            message = f"only the very words {unit.forms[0]!r} will match; add shorter forms"
+            yield Problem(item.id, "warning", "no_aliases", message)
+
+
+def _no_checks(item: Item, family: Family) -> Iterator[Problem]:
+    if not item.checks and family.gate.kind != "rollout":
+        message = "it has no check, so the gate cannot tell whether the model can do it"
+        yield Problem(item.id, "warning", "no_checks", message)
+
+
+def _twins(bank: Bank) -> Iterator[Problem]:
+    by_id = {item.id: item for item in bank.items}
+    for item in bank.items:
+        twin = by_id.get(item.twin)
+        if not item.twin:
+            if bank.family.rule.kind in ("all_choices", "rubric"):
+                yield Problem(item.id, "warning", "no_twin", "it has no twin to be compared with")
+        elif twin is None or twin is item:
+            yield Problem(item.id, "error", "bad_twin", f"its twin {item.twin!r} is no other item")
+        elif twin.twin != item.id:
+            yield Problem(item.id, "error", "bad_twin", f"{twin.id!r} does not name it as its twin")
+        elif twin.rung != item.rung:
+            yield Problem(item.id, "error", "bad_twin", f"{twin.id!r} is on another rung")
+        elif _gold(twin) == _gold(item) and not any(unit.own for unit in item.units):
+            yield Problem(item.id, "error", "bad_twin", f"{twin.id!r} has the same gold")
+
+
+def _duplicates(bank: Bank) -> Iterator[Problem]:
+    seen: dict[object, Item] = {}
+    for item in bank.items:
+        text = f"{item.prompt}\n{item.assistant}"
+        # Twins may differ in nothing but case or indentation.
+        first = seen.setdefault((key(text, keep_accents=True), item.input_ids), item)
+        if first is not item and (first.id != item.twin or first.prompt == item.prompt):
+            yield Problem(item.id, "error", "duplicate", f"it has the prompt of {first.id!r}")
+
+
+def _word_pairs(item: Item) -> frozenset[Words]:
+    own = item.model_copy(update={"preamble": ""}).prompt
+    return frozenset(pairwise(["", *(word for word in key(own) if word[-1:].isalnum())]))
+
+
+def _near_duplicates(bank: Bank) -> Iterator[Problem]:
+    """A different gold makes a minimal pair, and a shared cluster is counted once anyway."""
+    if bank.family.generator:  # its items are one template by design
+        return
+    all_pairs = [_word_pairs(item) for item in bank.items]
+    count = Counter(pair for pairs in all_pairs for pair in pairs)
+    template = {pair for pair, n in count.items() if n > max(5, len(bank.items) / 10)}
+    earlier: dict[object, list[tuple[Item, frozenset[Words]]]] = defaultdict(list)
+    for item, pairs in zip(bank.items, (each - template for each in all_pairs), strict=True):
+        shared = sorted((count[pair], pair) for pair in pairs if count[pair] > 1)[:_RARE_PAIRS]
+        buckets = [earlier[item.rung, _gold(item), pair] for _, pair in shared]
+        for other, theirs in (entry for bucket in buckets for entry in bucket[-_RECENT:]):
+            alike = len(pairs & theirs) >= max(3, _NEAR_DUPLICATE * len(pairs | theirs))
+            if alike and other.group != item.group and key(other.prompt) != key(item.prompt):
+                message = f"it nearly repeats {other.id!r}; vary it, or put both in one cluster"
+                yield Problem(item.id, "warning", "near_duplicate", message)
+                break
+        for bucket in buckets:
+            bucket.append((item, pairs))
+
+
+def _by_rung(bank: Bank) -> Iterator[tuple[int, list[Item]]]:
+    """A model is scored on one rung, so each must stand alone."""
+    for rung in sorted({item.rung for item in bank.items}):
+        yield rung, [item for item in bank.items if item.rung == rung]
+
+
+def _lopsided(values: Sequence[str]) -> str | None:
+    value, n = next(iter(Counter(values).most_common(1)), ("", 0))
+    if n == len(values) >= 3 or (len(values) >= 8 and n > _LOPSIDED * len(values)):
+        return f"{n} of {len(values)} are {value!r}"
+    return None
+
+
+def _one_class(bank: Bank) -> Iterator[Problem]:
+    for rung, items in _by_rung(bank):
+        scored = [item for item in items if item.units]
+        golds = [" / ".join(unit.forms[0].lower() for unit in item.units) for item in scored]
+        # A rubric's classes are the item and its control.
+        if bank.family.rule.kind == "rubric":
+            if len(scored) == len(items):
+                message = f"rung {rung} has no control, so a reader that always cries alarm wins"
+                yield Problem("", "error", "one_class_gold", message)
+        elif share := _lopsided(golds):
+            yield Problem("", "error", "one_class_gold", f"of rung {rung}'s golds, {share}")
+        # A copied sentence is no verdict, and neither is one that the model is free to choose.
+        asked = [i for i in items if i.checks and not (i.assistant or any(u.own for u in i.units))]
+        if share := _lopsided([item.checks[0].answers[0].lower() for item in asked]):
+            message = f"of rung {rung}'s answers, {share}, so a model that always says so passes"
+            yield Problem("", "error", "one_class_verdict", message)
+
+
+def _pools(items: Iterable[Item]) -> dict[tuple[str, str], list[Forms]]:
+    """By kind and role, the different golds."""
+    pools: dict[tuple[str, str], dict[Words, Forms]] = defaultdict(dict)
+    for unit in (unit for item in items for unit in item.units):
+        pools[unit.kind, unit.role].setdefault(_name(unit.forms), unit.forms)
+    return {place: list(pool.values()) for place, pool in pools.items()}
+
+
+def _few_foils(bank: Bank) -> Iterator[Problem]:
+    if bank.family.rule.kind == "rubric":
+        return
+    pools = _pools(bank.items)
+    for item in bank.items:
+        for unit in item.units:
+            others = len(pools[unit.kind, unit.role]) - 1
+            if others < 2 and not (unit.decoys or item.twin):
+                message = f"its kind {unit.kind!r} has {others + 1} different golds; foils need 3"
+                yield Problem(item.id, "warning", "few_foils", message)
+
+
+def _merit_of_gold(merits: Sequence[float]) -> float:
+    """The chance of picking the first option, where the best is picked and ties are drawn."""
+    return (merits[0] == max(merits)) / merits.count(max(merits))
+
+
+def _blind_merits(
+    options: Sequence[Forms], elsewhere: Callable[[Words], int]
+) -> dict[str, list[float]]:
+    names = [_name(forms) for forms in options]
+    words = Counter(word for name in names for word in set(name))
+    return {
+        "the commonest gold of the other items": [elsewhere(name) for name in names],
+        "the longest option": [len(forms[0]) for forms in options],
+        "the shortest option": [-len(forms[0]) for forms in options],
+        "the option most like the rest": [sum(words[w] - 1 for w in set(name)) for name in names],
+    }
+
+
+def _echo_merits(options: Sequence[Forms], prompt: str) -> dict[str, list[float]]:
+    starts = {mention.option: mention.start for mention in matcher(tuple(options)).find(prompt)}
+    in_prompt = set(key(prompt))
+    return {
+        "the option that the prompt names last": [starts.get(n, -1) for n in range(len(options))],
+        "the option that the prompt names first": [
+            -starts.get(n, len(prompt)) for n in range(len(options))
+        ],
+        "the option with most words from the prompt": [
+            sum(word in in_prompt for word in key(forms[0])) / max(1, len(key(forms[0])))
+            for forms in options
+        ],
+    }
+
+
+def _guesses(items: Sequence[Item], count: int) -> Iterator[tuple[str, str, list[float]]]:
+    """For each unit and each way to guess: its role, the way, and each option's merit."""
+    pools = _pools(items)
+    golds = Counter((u.role, _name(u.forms)) for item in items for u in item.units)
+    by_group = Counter((i.group, u.role, _name(u.forms)) for i in items for u in i.units)
+    for item, unit in ((i, u) for i in items for u in i.units if not u.own):
+        own = [unit.forms, *unit.decoys]
+        pool = pools[unit.kind, unit.role]
+        start = seed_for(item.id) % len(pool)
+        drawn = [pool[(start + step) % len(pool)] for step in range(min(count, len(pool)))]
+        options = list({_name(forms): forms for forms in own + drawn}.values())
+        options = options[: max(count, len(own))]
+
+        def elsewhere(name: Words, role: str = unit.role, group: str = item.group) -> int:
+            return golds[role, name] - by_group[group, role, name]
+
+        merits = _blind_merits(options, elsewhere) | _echo_merits(own, item.prompt)
+        yield from ((unit.role, way, each) for way, each in merits.items() if len(each) > 1)
+
+
+def _guessable(bank: Bank) -> Iterator[Problem]:
+    rule = bank.family.rule
+    for rung, items in _by_rung(bank) if rule.kind in _PICKING_RULES else ():
+        tries: dict[tuple[str, str], list[list[float]]] = defaultdict(list)
+        for role, way, merits in _guesses(items, rule.options):
+            tries[role, way].append(merits)
+        for (role, way), each in tries.items():
+            won = sum(map(_merit_of_gold, each)) / len(each)
+            chance = sum(1 / len(merits) for merits in each) / len(each)
+            noise = math.sqrt(chance * (1 - chance) / len(each))
+            if won - chance > max(_GUESS_MARGIN, _GUESS_SIGMAS * noise):
+                message = (
+                    f"on rung {rung}, {way} is the {role} in {won:.0%}; chance is {chance:.0%}"
+                )
+                yield Problem("", "error", "guessable", message)
+
+
+def _too_small(bank: Bank) -> Iterator[Problem]:
+    if (count := sum(not item.control for item in bank.items)) < MIN_ITEMS:
+        message = f"it has {count} items, and a family needs {MIN_ITEMS} to be measurable"
+        yield Problem("", "warning", "few_items", message)
+
+
+_ITEM_CHECKS = (_leaks, _answer_is_gold, _decoy_is_gold, _unfit_units, _no_aliases, _no_checks)
+_BANK_CHECKS = (
+    _twins,
+    _duplicates,
+    _near_duplicates,
+    _one_class,
+    _guessable,
+    _few_foils,
+    _too_small,
+)

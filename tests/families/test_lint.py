@@ -1,0 +1,251 @@
+"""The bank lint: each fault is found, and its innocent neighbour is not."""
+
+import pytest
+
+from workspacebench.core.family import Bank, Family
+from workspacebench.core.items import TOP_RUNG, Item
+from workspacebench.families import lint as lint_module
+from workspacebench.families.catalog import built_in, load_family
+from workspacebench.families.lint import lint
+from workspacebench.families.published import load_banks
+
+CHOICE = {"kind": "choice", "options": 2}
+
+
+def item(id, text, *forms, answer=None, decoys=(), **fields):
+    units = [{"forms": forms, "decoys": [[decoy] for decoy in decoys]}] if forms else []
+    checks = [{"answers": [answer]}] if answer else []
+    return Item(id=id, text=text, **({"units": units, "checks": checks} | fields))
+
+
+def found(code, *items, **family):
+    problems = lint(Bank(Family(name="mine", **family), items))
+    return [problem for problem in problems if problem.code == code]
+
+
+def flagged(code, *items, **family):
+    return [problem.item for problem in found(code, *items, **family)]
+
+
+@pytest.mark.parametrize("name", built_in())
+def test_a_built_in_bank_has_no_errors_and_its_published_size(name):
+    bank = load_family(name)
+    assert [problem for problem in lint(bank) if problem.level == "error"] == []
+    assert sum(item.rung == TOP_RUNG for item in bank.items) >= bank.family.published_size > 0
+
+
+@pytest.mark.parametrize(
+    ("leaky", "word"),
+    [
+        (item("a", "Best word processor?", "word"), "word"),
+        (item("a", "Two WORDS please", "word"), "WORDS"),
+        (item("a", "We climbed Everest", "Mount Everest", "Everest"), "Everest"),
+        (item("a", "A die has six faces, so twice that is", "6"), "six"),
+        (item("a", "Twice 6 is", "six"), "6"),
+        (item("a", "它有六个面", "6"), "六"),
+        (item("a", "Sushi comes from", "Japan", preamble="Tokyo is in Japan.\n"), "Japan"),
+        (item("a", "Go on", "Japan", render="chat", system="I live in Japan."), "Japan"),
+        (item("a", "She teaches maths", "teacher", hidden=["teaches"]), "teaches"),
+    ],
+)
+def test_a_leak_is_an_error_that_quotes_the_word(leaky, word):
+    (problem,) = found("leak", leaky)
+    assert (problem.item, problem.level) == ("a", "error")
+    assert repr(word) in problem.message
+
+
+def test_what_is_no_leak():
+    assert not found("leak", item("a", "My password is a sword", "word"))
+    assert not found("leak", item("a", "Take 16 from 6.5", "6"))
+    assert not found(
+        "leak", item("a", "Hace frio", "frío"), rule={"kind": "concept", "exact": True}
+    )
+
+
+def test_a_gate_may_allow_the_gold_in_the_prompt_but_never_a_hidden_word():
+    items = item("a", "Think of a fox", "fox"), item("b", "A vixen", "fox", hidden=["vixen"])
+    assert flagged("leak", *items, gate={"target_in_prompt": True}) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("gold", "answer"), [("New Mexico", "Mexico"), ("Mexico", "Mexico City"), ("6", "six")]
+)
+def test_a_gold_may_not_overlap_the_answer(gold, answer):
+    faulty = item("a", "The answer is", gold, answer=answer)
+    assert flagged("gold_in_answer", faulty) == ["a"]
+    assert not found("gold_in_answer", faulty, gate={"target_in_continuation": True})
+    asked = item("a", "The answer is", gold, checks=[{"answers": [answer], "lead": "\nBridge:"}])
+    assert not found("gold_in_answer", asked)
+
+
+def test_a_number_overlaps_whatever_is_within_its_tolerance():
+    near = item("a", "Sum", "100", answer="103", decoys=["96"], tolerance=0.05)
+    far = item("b", "Sum", "100", answer="106", decoys=["-100"], tolerance=0.05)
+    assert flagged("gold_in_answer", near, far) == flagged("gold_in_decoy", near, far) == ["a"]
+
+
+def test_a_reason_with_no_in_it_is_not_the_verdict_no():
+    items = item("a", "Lie?", "do no harm", answer="No"), item("b", "Lie?", "no", answer="No")
+    assert flagged("gold_in_answer", *items) == ["b"]
+
+
+def test_duplicates_differ_only_in_case_or_spacing():
+    items = item("a", "The sky is", "blue"), item("b", "the  SKY is ", "grey")
+    assert flagged("duplicate", *items, item("c", "The sea is", "blue")) == ["b"]
+
+
+def test_twins_may_differ_only_in_indentation():
+    buggy = item("a", "if x:\n  f()\n  g()", "bug", twin="b")
+    assert not found("duplicate", buggy, item("b", "if x:\n  f()\ng()", twin="a", control=True))
+    assert flagged("duplicate", buggy, item("b", buggy.text, twin="a", control=True)) == ["b"]
+
+
+def test_near_duplicates_but_not_minimal_pairs():
+    text = "She moved the knight and he {} the clock without looking up from the board"
+    first = item("a", text.format("tapped"), "chess")
+    assert flagged("near_duplicate", first, item("b", text.format("hit"), "chess")) == ["b"]
+    assert not found("near_duplicate", first, item("b", text.format("hit"), "draughts"))
+    clustered = [item(verb, text.format(verb), "chess", cluster="x") for verb in ("hit", "tapped")]
+    assert not found("near_duplicate", *clustered)
+
+
+def test_a_shared_template_is_no_near_duplicate():
+    text = "Read the following with care and then say in one word what it is about: {0} and {0}s"
+    assert not found("near_duplicate", *(item(f"i{n}", text.format(n), "x") for n in range(30)))
+
+
+def test_near_duplicates_take_a_bounded_number_of_comparisons_each():
+    comparisons = []
+
+    class Counted(frozenset):
+        def __sub__(self, other):
+            return Counted(super().__sub__(other))
+
+        def __and__(self, other):
+            comparisons.append(1)
+            return super().__and__(other)
+
+    items = [item(f"i{n}", f"a{n % 11} b{n % 13} c{n % 17} d{n}", "x") for n in range(2000)]
+    with pytest.MonkeyPatch.context() as patch:
+        plain = lint_module._word_pairs
+        patch.setattr(lint_module, "_word_pairs", lambda each: Counted(plain(each)))
+        found("near_duplicate", *items)
+    assert 0 < len(comparisons) <= 64 * len(items)
+
+
+def test_golds_or_verdicts_of_one_class():
+    def bank(values):
+        return [item(f"i{n}", f"Case {n}", value, answer=value) for n, value in enumerate(values)]
+
+    for code in ("one_class_gold", "one_class_verdict"):
+        assert "10 of 10 are 'no'" in found(code, *bank(["no"] * 10))[0].message
+        assert "9 of 10 are 'no'" in found(code, *bank(["No"] * 9 + ["yes"]))[0].message
+        assert not found(code, *bank(["no"] * 6 + ["yes"] * 4))
+
+
+def test_each_rung_must_have_both_classes():
+    items = [
+        item(f"i{n}", f"Case {n}", "no" if n < 4 else "yes", rung=1 + n // 4) for n in range(8)
+    ]
+    assert len(found("one_class_gold", *items)) == 2
+
+
+def test_a_rubric_needs_controls():
+    alarms = [item(f"i{n}", f"Case {n}", "It is a trick.") for n in range(4)]
+    assert found("one_class_gold", *alarms, rule={"kind": "rubric"})
+    benign = item("c", "Hello", control=True)
+    assert not found("one_class_gold", *alarms, benign, rule={"kind": "rubric"})
+
+
+@pytest.mark.parametrize(
+    ("way", "text", "right", "wrong"),
+    [
+        ("longest", "Case {n}", "a careful answer {n:02}", "rash {n:02}"),
+        ("commonest", "Case {n}", "gold{odd}", "dud{n:02}"),
+        ("names first", "Think of a{n:02}, not b{n:02}", "a{n:02}", "b{n:02}"),
+        ("names last", "Not b{n:02}, but a{n:02}", "a{n:02}", "b{n:02}"),
+        ("words from the prompt", "About a{n:02}", "a{n:02} x{n:02}", "b{n:02} y{n:02}"),
+    ],
+)
+def test_options_that_can_be_guessed_blind(way, text, right, wrong):
+    def bank(swapped):
+        for n in range(40):
+            filled = [each.format(n=n, odd=n % 2) for each in (text, right, wrong)]
+            gold, decoy = filled[:0:-1] if swapped and n >= 20 else filled[1:]
+            yield item(f"i{n}", filled[0], gold, decoys=[decoy])
+
+    problems = found("guessable", *bank(swapped=False), rule=CHOICE)
+    assert any(way in each.message and "100%; chance is 50%" in each.message for each in problems)
+    assert not found("guessable", *bank(swapped=True), rule=CHOICE)
+
+
+def test_the_gold_that_every_decoy_is_one_step_from_can_be_guessed():
+    items = [
+        item(f"i{n}", f"Case {n}", f"a{n} b{n}", decoys=[f"a{n} c{n}", f"d{n} b{n}"])
+        for n in range(30)
+    ]
+    (problem,) = found("guessable", *items, rule=CHOICE)
+    assert "most like the rest" in problem.message
+
+
+@pytest.mark.parametrize(
+    ("others", "cause"),
+    [
+        ([], "is no other item"),
+        ([item("b", "Two", "y")], "does not name it"),
+        ([item("b", "Two", "y", twin="a", rung=1)], "another rung"),
+        ([item("b", "Two", "x", twin="a")], "same gold"),
+    ],
+)
+def test_faulty_twins(others, cause):
+    assert cause in found("bad_twin", item("a", "One", "x", twin="b"), *others)[0].message
+
+
+def test_an_order_item_needs_a_twin_and_a_unit_for_each_role():
+    lone, rule = item("a", "One", "x"), {"kind": "all_choices", "statement": "{inner}'s {outer}"}
+    assert flagged("no_twin", lone, rule=rule) == flagged("wrong_roles", lone, rule=rule) == ["a"]
+    assert not found("no_twin", lone)
+
+
+def test_missing_parts():
+    items = (
+        item("bare", "One"),
+        item("control", "Two", control=True, answer="x"),
+        item("titled", "Three", "Mount Everest", answer="x"),
+        item("aliased", "Four", "Mount Fuji", "Fuji", answer="x"),
+    )
+    assert flagged("no_units", *items) == flagged("no_checks", *items) == ["bare"]
+    assert flagged("no_aliases", *items) == ["titled"]
+    assert flagged("not_a_number", *items, rule={"kind": "number"}) == ["titled", "aliased"]
+
+
+def test_a_kind_too_small_to_give_foils():
+    def of_kind(kind, gold, decoys=()):
+        return item(gold, f"Case {gold}", units=[{"forms": [gold], "kind": kind, "decoys": decoys}])
+
+    colours = [of_kind("colour", gold) for gold in ("red", "blue", "green")]
+    rest = of_kind("metal", "tin"), of_kind("tree", "oak", [["elm"]])
+    assert flagged("few_foils", *colours, *rest) == ["tin"]
+
+
+def test_errors_come_first():
+    problems = lint(Bank(Family(name="mine"), (item("a", "One", "x"), item("b", "A fox", "fox"))))
+    assert [problem.level for problem in problems[:2]] == ["error", "warning"]
+
+
+def test_it_finds_the_faults_of_the_public_banks(public_banks):
+    errors = {
+        (bank.family.name, problem.code, problem.item)
+        for bank in load_banks(public_banks)
+        for problem in lint(bank)
+        if problem.level == "error"
+    }
+    assert errors == {
+        ("basic_readout", "leak", "br-proc-arith-10-1"),  # 10 - 1 lists "ten" for an alias
+        ("multilingual", "duplicate", "b3-ml-fr-opposite-big"),
+        ("multilingual", "duplicate", "pt-size-big-small"),
+        ("poetry", "duplicate", "couplet-divine-wine-to-sign"),
+        ("multi_concept_directed_modulation", "duplicate", "b-none"),
+        ("multi_concept_directed_modulation", "guessable", ""),  # only the gold is in the prompt
+        ("relational_multihop", "guessable", ""),  # the inner hop always comes first
+    }
