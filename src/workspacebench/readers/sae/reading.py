@@ -1,0 +1,156 @@
+"""Finding an SAE in a folder or a repository, and reading with it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from workspacebench.core.errors import InputError
+from workspacebench.core.readouts import Readout
+from workspacebench.core.results import Record
+from workspacebench.readers.base import Opened, Settings, parse_options
+from workspacebench.readers.checkpoints import check_model, file_hash, files_under
+from workspacebench.readers.sae import formats
+from workspacebench.readers.sae.autoencoder import Autoencoder, SaeOptions
+from workspacebench.readers.sae.labels import LABELS_FILE, label_files, promoted_tokens, read_labels
+from workspacebench.store.files import read_json, validate
+from workspacebench.subject.model import Subject
+
+logger = logging.getLogger(__name__)
+LINK_FILE = "labelled.json"
+_CONFIGS = ("cfg.json", "config.json")
+
+
+class Link(Record):
+    """Stands for the weights in a folder that holds only labels for them."""
+
+    format: int = 1
+    weights: Path
+    weights_hash: str
+    layer: int
+
+
+class SaeReader:
+    def __init__(
+        self, subject: Subject, sae: Autoencoder, labels: dict[int, str], top: int
+    ) -> None:
+        self.autoencoder = sae
+        self._subject = subject
+        self._labels = labels
+        self._top = min(top, len(sae.encoder))
+
+    @torch.no_grad()
+    def read(self, vectors: Tensor, layer: int) -> list[Readout]:
+        best, features = self.autoencoder.encode(vectors).topk(self._top)
+        unnamed = sorted(set(features[best > 0].tolist()) - self._labels.keys())
+        for start in range(0, len(unnamed), 256):
+            part = unnamed[start : start + 256]
+            names = promoted_tokens(self._subject, self.autoencoder.decoder[part])
+            self._labels.update(zip(part, names, strict=True))
+        return [
+            Readout(
+                tokens=tuple(self._labels[feature] for feature in row[scores > 0].tolist()),
+                scores=tuple(round(score, 4) for score in scores[scores > 0].tolist()),
+            )
+            for row, scores in zip(features.cpu(), best.cpu(), strict=True)
+        ]
+
+
+def _choose(listing: Sequence[str], subject: Subject, settings: Settings, where: object) -> str:
+    """Of a folder's SAEs, the one nearest the wanted layer. Several at that layer are an error."""
+    options = parse_options(SaeOptions, settings, "sae")
+    found = [name for name in sorted(listing) if formats.format_of(name)]
+    if not found:
+        patterns = ", ".join(known.pattern for known in formats.FORMATS)
+        raise InputError(f"{where}: it holds none of an SAE's files: {patterns}")
+    found = [name for name in found if not formats.reads_elsewhere(name)] or found
+    layers = {name: layer for name in found if (layer := formats.layer_in(name)) is not None}
+    if len(layers) == len(found):
+        wanted = options.layer_for(subject.depth, settings)
+        nearest = min(sorted(layers.values()), key=lambda layer: abs(layer - wanted))
+        found = [name for name in found if layers[name] == nearest]
+    if len(found) > 1:
+        shown = ", ".join(found[:4]) + (", …" if found[4:] else "")
+        raise InputError(f"{where}: {len(found)} of its SAEs would do; name one: {shown}")
+    return found[0]
+
+
+def hub_files(listing: list[str], subject: Subject, settings: Settings) -> list[str]:
+    chosen = PurePosixPath(_choose(listing, subject, settings, "the repository"))
+    beside = [str(chosen.with_name(name)) for name in (*_CONFIGS, LABELS_FILE)]
+    wanted = dict.fromkeys([str(chosen), *beside, str(chosen.parent.parent / "config.json")])
+    return [name for name in wanted if name in listing]
+
+
+class Found(NamedTuple):
+    autoencoder: Autoencoder
+    layer: int
+    path: Path
+    format: str
+
+
+def open_weights(subject: Subject, source: Path, settings: Settings) -> Found:
+    options = parse_options(SaeOptions, settings, "sae")
+    if source.is_dir():
+        source = source / _choose(files_under(source), subject, settings, source)
+    if (known := formats.format_of(source.name)) is None:
+        patterns = ", ".join(each.pattern for each in formats.FORMATS)
+        raise InputError(f"{source}: an SAE's file is known by its name, one of {patterns}")
+    sae, layer, model, unembed_hash = formats.read_weights(source, known, subject, options)
+    check_model(subject, source, options, model, unembed_hash)
+    layer = options.layer if layer is None else layer
+    if layer is None:
+        raise InputError(f"{source}: nothing says which layer it reads; give the option layer")
+    if options.layer not in (None, layer):
+        raise InputError(f"{source}: it reads layer {layer}, not layer {options.layer}")
+    if not 0 <= layer < subject.depth:
+        raise InputError(f"{source}: it reads layer {layer}, of 0 to {subject.depth - 1}")
+    return Found(replace(sae, encoder=sae.encoder.to(subject.device)), layer, source, known.name)
+
+
+def _follow(link_file: Path, subject: Subject, settings: Settings) -> Found:
+    link = validate(Link, read_json(link_file), str(link_file))
+    options = {"layer": str(link.layer), **settings.options}
+    found = open_weights(subject, link.weights, replace(settings, options=options))
+    if file_hash(found.path) != link.weights_hash:
+        raise InputError(f"{link_file}: {link.weights} has changed since it was labelled")
+    return found
+
+
+def load(subject: Subject, source: Path | None, settings: Settings) -> Opened:
+    if source is None:
+        raise InputError("the SAE reader needs a checkpoint; make one with `wsb fit sae`")
+    options = parse_options(SaeOptions, settings, "sae")
+    linked = (source / LINK_FILE).is_file()
+    if linked:
+        sae, layer, path, format_name = _follow(source / LINK_FILE, subject, settings)
+    else:
+        sae, layer, path, format_name = open_weights(subject, source, settings)
+    beside = (source if linked else path.parent) / LABELS_FILE
+    chosen = options.labels or (str(beside) if beside.exists() else "logits")
+    paths = [] if chosen == "logits" else label_files(Path(chosen).expanduser())
+    labels = read_labels(paths, len(sae.encoder), layer) if paths else {}
+    if unnamed := len(sae.encoder) - len(labels):
+        logger.info("%d of the SAE's features are named by the tokens that they promote", unnamed)
+    configs = [config for name in _CONFIGS if (config := path.with_name(name)).is_file()]
+    described = {
+        "checkpoint": file_hash(path, *configs),
+        "format": format_name,
+        "layer": layer,
+        "features": len(sae.encoder),
+        "k": sae.k,
+        "input_scale": sae.input_scale,
+        "labels": file_hash(*paths) if paths else "logits",
+        "labelled": len(labels),
+        "top": options.top,
+    }
+    return Opened(
+        "sae",
+        SaeReader(subject, sae, labels, options.top),
+        layers=(layer,),
+        settings={key: str(value) for key, value in described.items() if value is not None},
+    )
