@@ -11,8 +11,8 @@ from http.client import HTTPConnection
 import gguf
 import numpy as np
 import pytest
-
 from scripted_server import COUNTRIES, about
+
 from workspacebench.core.errors import JudgeSetupError
 from workspacebench.core.judging import Pick, Question, Slot, Verdict
 from workspacebench.judges.asking import ask
