@@ -56,7 +56,7 @@ READERS: dict[str, Entry] = {
     ),
     "sae": Entry(
         "The labels of a sparse autoencoder's strongest features.",
-        "samples",
+        "tokens",
         True,
         "workspacebench.readers.sae",
     ),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
-from huggingface_hub import HfApi, hf_hub_download, scan_cache_dir
+from huggingface_hub import HfApi, constants, hf_hub_download, scan_cache_dir
 from huggingface_hub.errors import CacheNotFound
 from torch import Tensor
 
@@ -178,7 +178,7 @@ def _listing(repo: str, kind: str) -> list[str]:
         return HfApi().list_repo_files(repo, repo_type=kind)
     except Exception as error:  # the Hub's and the HTTP client's
         try:
-            repos = scan_cache_dir().repos
+            repos = scan_cache_dir(constants.HF_HUB_CACHE).repos
         except CacheNotFound:
             repos = frozenset()
         for cached in repos:

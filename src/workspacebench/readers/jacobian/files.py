@@ -42,7 +42,8 @@ def choose_file(listing: Sequence[str], reader: str, model: str) -> list[str]:
     named.sort(key=lambda file: "_n1000" not in file)
     paired = f"{reader[0]}-lens/{LENS_FILE}"
     usual = [file for file in (LENS_FILE, paired, f"{name}/{paired}") if file in files]
-    return [*usual, *named][:1] or (files if len(files) == 1 else [])
+    alone = files if len(files) == 1 and "/" not in files[0] else []
+    return [*usual, *named, *alone][:1]
 
 
 def save_lens(path: Path, jacobians: Tensor, prompts: int, provenance: Mapping[str, Any]) -> None:

@@ -46,7 +46,7 @@ class Prompts:
             subject.decoder(input_ids=self.ids.to(subject.device), use_cache=False)
 
     def pull(self, output: Tensor, inputs: Sequence[Tensor], directions: Tensor) -> Tensor:
-        """cᵀ·J for each input and row, fp32 [inputs, rows, d]. `directions` is c: [d] or [rows, d]."""
+        """cᵀ·J as fp32 [inputs, rows, d], for `directions` c of shape [d] or [rows, d]."""
         cotangent = self.targets.to(output.device)[..., None] * directions.to(output)[..., None, :]
         return self.averaged(gradients(output, inputs, cotangent))
 

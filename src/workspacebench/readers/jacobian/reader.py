@@ -1,5 +1,6 @@
 """What the J-lens and the R-lens offer the framework. They differ only in the backward pass."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from workspacebench.readers.jacobian import files
 from workspacebench.readers.jacobian.fitting import JacobianOptions, fit_jacobians
 from workspacebench.readers.lens import Lens
 from workspacebench.subject.model import Subject
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,9 @@ class JacobianReader:
         model = facts.get("model_id") or files.model_in_path(path.as_posix())
         check_model(subject, path, options, model, facts.get("unembed_hash"))
         matrices = files.checked(found, subject, path)
+        estimator = str(facts.get("estimator", "not recorded"))
+        if "estimator" in options.model_fields_set and estimator != options.estimator:
+            logger.warning("The estimator of %s is `%s`, not the one asked for", path, estimator)
         # At the target itself J is the identity, which the reference layout does not store.
         target = facts.get("target_layer")
         target = target % subject.depth if isinstance(target, int) else subject.depth - 1
@@ -59,7 +65,7 @@ class JacobianReader:
             Lens(subject, options.top, matrices, cosine=options.readout == "cosine"),
             layers=tuple(sorted({*matrices, target})),
             settings={
-                "estimator": str(facts.get("estimator", "not recorded")),
+                "estimator": estimator,
                 "prompts": str(facts["n_prompts"]),
                 "readout": options.readout,
                 "top": str(options.top),

@@ -1,0 +1,122 @@
+"""What every reader in the catalog must do."""
+
+import json
+import shutil
+
+import pytest
+import tiny
+import torch
+
+from workspacebench.core.errors import InputError
+from workspacebench.readers.base import Settings
+from workspacebench.readers.catalog import READERS
+from workspacebench.readers.opening import fit_reader, open_reader, read_cells
+from workspacebench.subject.passes import Passes, Request
+
+LAYER = 2
+FITTING = [name for name, entry in READERS.items() if entry.fits]
+CELLS = ["a", "b", "c", "d"]
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    """Small settings for each reader, and one fit of each, made when it is first wanted."""
+    folder = tmp_path_factory.mktemp("readers")
+    (folder / "corpus.txt").write_text("\n".join(tiny.CORPUS * 8))
+    options = {f"{name}.passages": "24" for name in ("tuned", "template", "sae", "patchscopes")}
+    options |= {f"{name}.tokens": "24" for name in FITTING}
+    options |= {"jlens.prompts": "3", "rlens.prompts": "3", "sae.epochs": "2", "sae.k": "4"}
+    options |= {"sae.features": "32", "patchscopes.max_tokens": "5"}
+    options |= {"patchscopes.temperature": "1", "patchscopes.decoder": tiny.save(folder / "other")}
+
+    class Bench:
+        def settings(self, **changes):
+            given = {"layers": (LAYER,), "corpus": folder / "corpus.txt", "options": options}
+            return Settings(**given | changes)
+
+        def spec(self, name):
+            if name in FITTING and not (folder / name).exists():
+                fit_reader(name, tiny.subject(), folder / name, self.settings())
+            return f"{name}@{folder / name}" if name in FITTING else name
+
+        def read(self, spec, rows=slice(None), **changes):
+            opened = open_reader(spec, tiny.subject(), self.settings(**changes))
+            return read_cells(opened, vectors()[rows], LAYER, CELLS[rows])
+
+    return Bench()
+
+
+def vectors():
+    ids = tuple(tiny.subject().renderer.encode(tiny.CORPUS[1]))
+    return Passes(tiny.subject()).residuals([Request(ids, (2, 4, 6, 8))], [LAYER])[0][0]
+
+
+def hooks(model):
+    return sum(len(m._forward_hooks) + len(m._forward_pre_hooks) for m in model.modules())
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_it_gives_its_kind_of_readout_and_the_same_batched_or_alone(bench, name):
+    together = bench.read(bench.spec(name))
+    assert all(getattr(readout, READERS[name].kind) is not None for readout in together)
+    assert len({readout.texts for readout in together}) > 1
+    for row, readout in enumerate(together):
+        (alone,) = bench.read(bench.spec(name), slice(row, row + 1))
+        assert alone.texts == readout.texts
+        assert (alone.scores or ()) == pytest.approx(readout.scores or (), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_seed_decides_its_readouts_and_any_change_shows_in_its_settings(bench, name):
+    spec = bench.spec(name)
+    first, second = (open_reader(spec, tiny.subject(), bench.settings(seed=n)) for n in (0, 1))
+    torch.manual_seed(5)
+    readouts = bench.read(spec)
+    assert bench.read(spec) == readouts
+    assert bench.read(spec, seed=1) == readouts or first.settings != second.settings
+
+
+@pytest.mark.parametrize("name", FITTING)
+def test_a_fit_is_recorded_repeatable_and_can_be_moved(bench, name, tmp_path):
+    subject = tiny.subject()
+    record = fit_reader(name, subject, tmp_path / "fit", bench.settings())
+    assert record == json.loads((tmp_path / "fit" / "fit.json").read_text())
+    assert (record["reader"], record["unembed_hash"]) == (name, subject.unembed_hash)
+    assert {"format", "model", "revision", "corpus", "settings", "seconds"} <= record.keys()
+    moved = shutil.move(tmp_path / "fit", tmp_path / "moved")
+    assert bench.read(f"{name}@{moved}") == bench.read(bench.spec(name))
+
+
+@pytest.mark.parametrize("name", FITTING)
+def test_a_fit_with_no_time_still_reads(bench, name, tmp_path):
+    fit_reader(name, tiny.subject(), tmp_path, bench.settings(minutes=1e-9))
+    assert len(bench.read(f"{name}@{tmp_path}")) == len(CELLS)
+
+
+@pytest.mark.parametrize("name", FITTING)
+def test_another_model_and_a_cut_off_file_are_refused(bench, name, tmp_path):
+    spec = bench.spec(name)
+    with pytest.raises(InputError, match="fitted on tiny-llama-0"):
+        open_reader(spec, tiny.subject("llama", 1), bench.settings())
+    folder = shutil.copytree(spec.partition("@")[2], tmp_path / "copy")
+    weights = next(path for path in folder.iterdir() if path.suffix in (".pt", ".safetensors"))
+    weights.write_bytes(weights.read_bytes()[:-200])
+    with pytest.raises(InputError, match=f"{weights.name}.*cut off"):
+        open_reader(f"{name}@{folder}", tiny.subject(), bench.settings())
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_an_error_leaves_the_model_as_it_was(bench, name, tmp_path):
+    subject = tiny.subject()
+    opened = open_reader(bench.spec(name), subject, bench.settings())
+    before = hooks(subject.model)
+
+    def fail(*_):
+        raise MemoryError
+
+    with pytest.raises(InputError, match=f"reader {opened.name}, at a "):
+        read_cells(opened, torch.ones(1, 7), LAYER, ["a"])
+    if name in FITTING:
+        with subject.blocks[LAYER].mlp.register_forward_hook(fail), pytest.raises(MemoryError):
+            fit_reader(name, subject, tmp_path, bench.settings())
+    assert hooks(subject.model) == before

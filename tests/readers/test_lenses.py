@@ -1,0 +1,328 @@
+"""The four token lenses: their readouts, their files and their fits."""
+
+import io
+import json
+import logging
+import shutil
+
+import pytest
+import tiny
+import torch
+
+from workspacebench.core.errors import InputError
+from workspacebench.readers import budget
+from workspacebench.readers.base import Settings
+from workspacebench.readers.jacobian.files import save_lens
+from workspacebench.readers.opening import fit_reader, open_reader, read_cells
+from workspacebench.subject.model import Subject
+from workspacebench.subject.passes import Passes, Request
+
+VECTORS = torch.randn(3, 32, generator=torch.Generator().manual_seed(0))
+MATRICES = torch.randn(3, 32, 32, generator=torch.Generator().manual_seed(1))
+SMALL = {"prompts": "3", "tokens": "16", "skip": "2"}
+SMALL_TUNED = {"passages": "37", "tokens": "24"}
+
+
+def opened(spec, subject=None, **options):
+    return open_reader(spec, subject or tiny.subject(), Settings(options=options))
+
+
+def scores(spec, layer, subject=None, **options):
+    return opened(spec, subject, **options).reader.scores(VECTORS, layer)
+
+
+def fit(name, out, options, **settings):
+    return fit_reader(name, tiny.subject(), out, Settings(options=options, **settings))
+
+
+def reference(matrices=MATRICES, **more):
+    by_layer = {layer: matrix.half() for layer, matrix in enumerate(matrices)}
+    return {"J": by_layer, "n_prompts": 9, "source_layers": [0, 1, 2], "d_model": 32, **more}
+
+
+def written(path, content):
+    torch.save(content, path)
+    return path
+
+
+def as_bytes(content):
+    return written(io.BytesIO(), content).getvalue()
+
+
+def matrices_in(folder):
+    return torch.stack(list(torch.load(folder / "lens.pt")["J"].values())).float()
+
+
+def named(name):
+    return Subject(tiny.subject().model, tiny.tokenizer(), name)
+
+
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_the_logit_lens_at_the_last_block_is_the_models_own_output(architecture):
+    subject = tiny.subject(architecture)
+    ids = tuple(subject.renderer.encode("The capital of France is"))
+    vectors = Passes(subject).residuals([Request(ids)], [3])[0][0]
+    (readout,) = read_cells(opened("logit", subject), vectors, 3, ["cell"])
+    own = subject.model(input_ids=torch.tensor([ids])).logits[0, -1, : len(subject.tokenizer)]
+    assert readout.tokens == tuple(subject.decode([t]) for t in own.topk(10).indices.tolist())
+    assert readout.scores == pytest.approx(own.topk(10).values.tolist(), abs=1e-3)
+
+
+def test_tokens_are_text_and_not_vocabulary_spellings():
+    subject = tiny.subject()
+    (readout,) = read_cells(opened("logit", top="9999"), VECTORS[:1], 0, ["cell"])
+    assert len(readout.tokens) == len(subject.tokenizer)
+    assert " river" in readout.tokens
+    assert not any("Ġ" in token for token in readout.tokens)
+
+
+def test_both_published_readouts(tmp_path):
+    subject, spec = tiny.subject(), f"jlens@{written(tmp_path / 'j.pt', reference())}"
+    jacobian, unembedding = MATRICES[1].half().float(), subject.head.weight
+    moved = torch.einsum("oi,ni->no", jacobian, VECTORS)
+    torch.testing.assert_close(scores(spec, 1), subject.final_norm(moved) @ unembedding.T)
+    cosine = moved @ unembedding.T / (jacobian.T @ unembedding.T).norm(dim=0)
+    torch.testing.assert_close(scores(spec, 1, readout="cosine"), cosine)
+    torch.testing.assert_close(scores(spec, 3), scores("logit", 3))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"jacobians": reference()["J"]},
+        {"J": {str(layer): matrix for layer, matrix in reference()["J"].items()}},
+        {"J": MATRICES[1:].half(), "source_layers": [1, 2]},
+        MATRICES.half(),
+    ],
+    ids=["jacobians", "text keys", "stacked", "bare"],
+)
+def test_every_published_layout_reads_alike(tmp_path, content):
+    usual, other = written(tmp_path / "a.pt", reference()), written(tmp_path / "b.pt", content)
+    assert torch.equal(scores(f"jlens@{other}", 1), scores(f"jlens@{usual}", 1))
+    assert opened(f"jlens@{other}").name != opened(f"jlens@{usual}").name
+
+
+@pytest.mark.parametrize("size", [1e5, 1e-9])
+def test_a_matrix_beyond_half_precision_survives(tmp_path, size):
+    save_lens(tmp_path / "lens.pt", MATRICES * size, 1, {})
+    torch.testing.assert_close(opened(f"jlens@{tmp_path}").reader.matrices[2], MATRICES[2] * size)
+
+
+class Runs:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (as_bytes(reference(MATRICES * torch.inf)), r"'J\[0\]' holds inf"),
+        (as_bytes(reference(MATRICES[:, :16, :16])), r"shape \[16, 16\], not \[32, 32\]"),
+        (as_bytes(reference(MATRICES.repeat(2, 1, 1))), "has no layer 4"),
+        (as_bytes({"jacobian_sum": {}}), "no matrices by layer under `J`"),
+        (as_bytes({"J": {0: [1.0]}}), "is a list, not a tensor"),
+        (as_bytes({"J": MATRICES, "source_layers": [1]}), "does not list its 3 matrices"),
+        (as_bytes([1, 2]), "holds a list"),
+        (as_bytes(reference())[:3000], "cut off"),
+        (b"", "cut off"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_named_with_its_fault(tmp_path, content, message):
+    (tmp_path / "bad.pt").write_bytes(content)
+    with pytest.raises(InputError, match=f"bad.pt: .*{message}"):
+        opened(f"jlens@{tmp_path / 'bad.pt'}")
+
+
+def test_pickled_code_is_refused_and_not_run(tmp_path):
+    path = written(tmp_path / "lens.pt", {"J": Runs(tmp_path / "ran")})
+    with pytest.raises(InputError, match="pickled code"):
+        opened(f"jlens@{path}")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("name", "options"), [("jlens", SMALL), ("tuned", SMALL_TUNED)])
+def test_another_models_lens_is_refused_even_without_its_record(tmp_path, name, options):
+    fit(name, tmp_path / "fit", options)
+    (tmp_path / "fit" / "fit.json").unlink()
+    spec, other = f"{name}@{tmp_path / 'fit'}", tiny.subject("llama", 1)
+    with pytest.raises(InputError, match="fitted on tiny-llama-0, not on tiny-llama-1"):
+        opened(spec, other)
+    assert opened(spec, other, any_model="true").layers
+    assert opened(spec, named("/moved/elsewhere")).layers
+
+
+def test_a_published_file_is_checked_by_name_or_warned_of(tmp_path, caplog):
+    path = written(tmp_path / "j.pt", reference(provenance={"model_id": "Qwen/Qwen3-8B"}))
+    with pytest.raises(InputError, match="fitted on Qwen/Qwen3-8B"):
+        opened(f"jlens@{path}")
+    with caplog.at_level(logging.WARNING):
+        opened(f"jlens@{path}", named("/weights/qwen3-8b/"))
+        assert not caplog.text
+        opened(f"jlens@{written(path, reference())}")
+    assert "names no model" in caplog.text
+
+
+def test_a_j_lens_is_not_taken_for_an_r_lens(tmp_path):
+    fit("jlens", tmp_path / "j", SMALL)
+    fit("rlens", tmp_path / "r", SMALL)
+    assert not torch.allclose(matrices_in(tmp_path / "j"), matrices_in(tmp_path / "r"), atol=0.05)
+    with pytest.raises(InputError, match="a fit of jlens, not of rlens"):
+        opened(f"rlens@{shutil.copy(tmp_path / 'j' / 'lens.pt', tmp_path)}")
+
+
+def test_a_layer_past_the_target_is_not_read(tmp_path):
+    fit("jlens", tmp_path, SMALL | {"target": "-2"})
+    lens = opened(f"jlens@{tmp_path}")
+    assert lens.layers == (0, 1, 2)
+    with pytest.raises(InputError, match="cannot read layer 3"):
+        read_cells(lens, VECTORS[:1], 3, ["cell"])
+
+
+@pytest.mark.parametrize("name", ["jlens", "rlens"])
+def test_corrected_on_every_prompt_is_exact(tmp_path, name):
+    found = {}
+    for estimator in ("chained", "exact", "corrected"):
+        record = fit(name, tmp_path / estimator, SMALL | {"estimator": estimator})
+        assert (record["estimator"], record["n_prompts"], record["complete"]) == (
+            estimator,
+            3,
+            True,
+        )
+        assert opened(f"{name}@{tmp_path / estimator}").settings["estimator"] == estimator
+        found[estimator] = matrices_in(tmp_path / estimator)
+    torch.testing.assert_close(found["corrected"], found["exact"], atol=5e-3, rtol=2e-3)
+    assert not torch.allclose(found["chained"], found["exact"], atol=0.05)
+
+
+def test_the_fit_is_nearer_to_held_out_jacobians_than_the_identity_is(tmp_path):
+    quality = fit("jlens", tmp_path, {})["held_out"]
+    assert all(quality["cosine"][n] > quality["cosine_of_logit_lens"][n] for n in "012")
+
+
+@pytest.mark.parametrize("estimator", ["chained", "exact", "corrected"])
+def test_a_fit_that_runs_out_of_time_is_usable_honest_and_resumed(tmp_path, estimator, caplog):
+    options = {"prompts": "3", "corrections": "2", "estimator": estimator}
+    short = fit("jlens", tmp_path / "parts", options, minutes=1e-9)
+    assert (short["estimator"], short["n_prompts"], short["complete"]) == ("chained", 1, False)
+    assert scores(f"jlens@{tmp_path / 'parts'}", 1).isfinite().all()
+    with caplog.at_level(logging.INFO):
+        assert fit("jlens", tmp_path / "parts", options)["complete"]
+    assert "Resuming" in caplog.text
+    assert not (tmp_path / "parts" / "resume.state").exists()
+    fit("jlens", tmp_path / "whole", options)
+    torch.testing.assert_close(
+        matrices_in(tmp_path / "parts"), matrices_in(tmp_path / "whole"), atol=2e-3, rtol=2e-3
+    )
+
+
+def test_saved_work_of_other_settings_is_not_resumed(tmp_path):
+    fit("jlens", tmp_path / "parts", SMALL | {"skip": "5"}, minutes=1e-9)
+    fit("jlens", tmp_path / "parts", SMALL)
+    fit("jlens", tmp_path / "whole", SMALL)
+    assert torch.equal(matrices_in(tmp_path / "parts"), matrices_in(tmp_path / "whole"))
+
+
+def test_an_untrained_tuned_lens_is_the_logit_lens(tmp_path):
+    fit("tuned", tmp_path, SMALL_TUNED | {"epochs": "0"})
+    for layer in (1, 2, 3):
+        assert torch.equal(scores(f"tuned@{tmp_path}", layer), scores("logit", layer))
+
+
+def test_the_saved_tuned_lens_predicts_the_model_better(tmp_path):
+    subject, quality = tiny.subject(), fit("tuned", tmp_path, SMALL_TUNED)["held_out"]
+    assert all(quality["kl"][n] < quality["kl_of_logit_lens"][n] for n in ("1", "2"))
+    ids = tuple(subject.renderer.encode(" ".join(tiny.CORPUS[:3])))[:24]
+    early, last = Passes(subject).residuals([Request(ids, tuple(range(1, 24)))], [1, 3])[0]
+
+    def surprise(spec):
+        ours = opened(spec).reader.scores(early, 1)
+        return torch.nn.functional.cross_entropy(ours, subject.unembed(last).softmax(-1))
+
+    assert surprise(f"tuned@{tmp_path}") < surprise("logit")
+    assert opened(f"tuned@{tmp_path}").layers == (1, 2, 3)
+    assert len(torch.load(tmp_path / "params.pt")) == 2 * subject.depth
+
+
+def test_a_killed_tuned_fit_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    fit("tuned", tmp_path / "whole", SMALL_TUNED)
+    save = budget.Resume.save
+
+    def save_and_die(self, state):
+        if state["steps"] == 21:
+            save(self, state)
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(budget.Resume, "due", True)
+        patch.setattr(budget.Resume, "save", save_and_die)
+        fit("tuned", tmp_path / "parts", SMALL_TUNED)
+    assert (tmp_path / "parts" / "resume.state").exists()
+    assert fit("tuned", tmp_path / "parts", SMALL_TUNED)["steps"] == 32
+    whole, parts = (torch.load(tmp_path / name / "params.pt") for name in ("whole", "parts"))
+    torch.testing.assert_close(parts, whole)
+
+
+def translators():
+    biases = {f"{i}.bias": MATRICES[0, i] for i in range(4)}
+    return biases | {f"{i}.weight": MATRICES[i % 3] * (i + 1) for i in range(4)}
+
+
+def test_layer_l_takes_translator_l_plus_one(tmp_path):
+    state = translators()
+    spec = f"tuned@{written(tmp_path / 'params.pt', state)}"
+    moved = VECTORS + torch.nn.functional.linear(VECTORS, state["2.weight"], state["2.bias"])
+    torch.testing.assert_close(scores(spec, 1), tiny.subject().unembed(moved))
+    assert torch.equal(scores(spec, 3), scores("logit", 3))
+    del state["2.bias"]
+    with pytest.raises(InputError, match=r"no tensor '2\.bias'"):
+        opened(f"tuned@{written(tmp_path / 'params.pt', state)}")
+
+
+def test_a_bare_name_fetches_only_this_models_published_lens(hub):
+    folder = "qwen3.6-27b/jlens/Salesforce-wikitext"
+    hub.repos["neuronpedia/jacobian-lens"] = {
+        f"{folder}/Qwen3.6-27B_jacobian_lens.pt": b"the smaller fit",
+        f"{folder}/Qwen3.6-27B_jacobian_lens_n1000.pt": as_bytes(reference()),
+        "qwen3-8b/jlens/Salesforce-wikitext/Qwen3-8B_jacobian_lens.pt": as_bytes(reference()),
+    }
+    hub.repos["camilablank/workspace-lenses"] = {
+        "qwen3.6-27b/j-lens/lens.pt": b"the other kind",
+        "qwen3.6-27b/r-lens/lens.pt": as_bytes(reference(provenance={"target_layer": 2})),
+    }
+    subject = named("Qwen/Qwen3.6-27B")
+    assert opened("jlens", subject).settings["prompts"] == "9"
+    assert opened("rlens", subject).layers == (0, 1, 2)
+    assert opened("jlens", subject, **SMALL).settings["estimator"] == "chained"
+    assert hub.sent == [
+        f"{folder}/Qwen3.6-27B_jacobian_lens_n1000.pt",
+        "qwen3.6-27b/r-lens/lens.pt",
+    ]
+    other = "qwen3-8b/jlens/Salesforce-wikitext/Qwen3-8B_jacobian_lens.pt"
+    with pytest.raises(InputError, match="fitted on Qwen3-8B"):
+        opened(f"jlens@neuronpedia/jacobian-lens/{other}", subject)
+    hub.repos.clear()  # the Hub is gone, and the download is in the cache
+    assert opened("jlens", subject).settings["prompts"] == "9"
+
+
+def test_the_published_tuned_lens_is_found_in_its_space(hub):
+    config = {"base_model_name_or_path": "gpt2", "num_hidden_layers": 4, "unembed_hash": "theirs"}
+    hub.repos["spaces/AlignmentResearch/tuned-lens"] = {
+        "lens/gpt2-xl/params.pt": b"another model's",
+        "lens/gpt2/params.pt": as_bytes(translators()),
+        "lens/gpt2/config.json": json.dumps(config).encode(),
+    }
+    assert opened("tuned", named("openai-community/gpt2")).layers == (0, 1, 2, 3)
+    assert hub.sent == ["lens/gpt2/params.pt", "lens/gpt2/config.json"]
+
+
+def test_a_repository_that_is_missing_or_has_no_lens(hub):
+    hub.repos["someone/notes"] = {"README.md": b"text"}
+    with pytest.raises(InputError, match="holds no checkpoint"):
+        opened("jlens@someone/notes")
+    with pytest.raises(InputError, match="the Hub did not give it"):
+        opened("jlens@someone/else")
