@@ -72,7 +72,15 @@ def test_a_difference_is_paired_and_resamples_whole_clusters(tmp_path):
     assert (difference.net, difference.n) == (pytest.approx(0.2), 40)
     assert difference.ci95 == pytest.approx(stats.interval(pairs))
     assert evaluation.compare("b", "a").net == pytest.approx(-0.2)
-    assert evaluation.compare("a", "a").ci95 == (0, 0)
+
+
+def test_items_that_all_agree_still_leave_an_interval(tmp_path):
+    scores = {name: [results("typo", hits(0, 24))] for name in "ab"}
+    evaluation = Evaluation.load(run(tmp_path, scores))
+    unseen = stats.wilson(0, 24)[1]
+    assert evaluation.overall("a").ci95 == pytest.approx((-unseen, unseen))
+    assert evaluation.compare("a", "b").ci95 == pytest.approx((-unseen, unseen))
+    assert not evaluation.compare("a", "b").clear
 
 
 def test_families_are_resampled_apart_in_a_difference(tmp_path):

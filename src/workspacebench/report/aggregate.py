@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from workspacebench.core.results import FloorName, Interval, Numbers, Results
 from workspacebench.report.sources import Entry
 from workspacebench.report.wording import FLOORS, STATES, estimate, figure, state
-from workspacebench.stats import DRAWS, Observation, mean_interval
+from workspacebench.stats import DRAWS, Observation, mean_interval, wilson
 
 NO_NET = "it has no net"
 _ROUNDING = 1e-9
@@ -139,6 +139,14 @@ def has_figures(results: Results | None) -> bool:
     return state(results) in ("measured", "weak_judge")
 
 
+def _widened(interval: Interval | None, clusters: int) -> Interval | None:
+    """Where every cluster agrees a bootstrap has no width, so Wilson's bound stands in for it."""
+    if interval is None or interval[1] - interval[0] > _ROUNDING:
+        return interval
+    (point, _), (_, unseen) = interval, wilson(0, clusters) or (0.0, 1.0)
+    return min(point, point - unseen * (1 + point)), max(point, point + unseen * (1 - point))
+
+
 def overall(reader: str, entries: Sequence[Entry]) -> Overall:
     """`entries` are those with no `exclusion`."""
     nets = {e: net for e in entries if (net := e.results.numbers.extras.net) is not None}
@@ -153,7 +161,7 @@ def overall(reader: str, entries: Sequence[Entry]) -> Overall:
     return Overall(
         reader=reader,
         net=fmean(nets.values()) if nets else None,
-        ci95=mean_interval(strata),
+        ci95=_widened(mean_interval(strata), sum(len({o.cluster for o in s}) for s in strata)),
         families=tuple(entry.family for entry in nets),
         groups=groups,
         worst_group=min(groups, key=groups.__getitem__, default=None),
@@ -179,8 +187,8 @@ def _picks(clusters: int, seed: int) -> NDArray[np.uint8]:
 
     Eleven readers make over a thousand pairs of results, which share these draws.
     """
-    draws = np.random.default_rng(seed).integers(clusters, size=(DRAWS, clusters))
-    return np.stack([np.bincount(draw, minlength=clusters) for draw in draws]).astype(np.uint8)
+    evenly = np.full(clusters, 1 / clusters)
+    return np.random.default_rng(seed).multinomial(clusters, evenly, DRAWS).astype(np.uint8)
 
 
 def difference(
@@ -192,7 +200,7 @@ def difference(
         draws = [_picks(len(sums), seed) @ sums for seed, sums in enumerate(strata.values())]
         means = np.mean([draw[:, 0] / draw[:, 1] for draw in draws], axis=0)
         low, high = np.percentile(means, [2.5, 97.5])
-        interval = float(low), float(high)
+        interval = _widened((float(low), float(high)), sum(map(len, strata.values())))
     return Difference(
         net=fmean(sums[:, 0].sum() / sums[:, 1].sum() for sums in strata.values()),
         ci95=interval,

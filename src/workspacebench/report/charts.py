@@ -12,22 +12,32 @@ from workspacebench.report.aggregate import Ranking, hallucination_rates, highes
 from workspacebench.report.evaluation import Evaluation
 from workspacebench.report.sources import Entry
 from workspacebench.report.tabular import ranking_basis
-from workspacebench.report.wording import KINDS, figure, printable, state
+from workspacebench.report.wording import KINDS, count, figure, printable, state
 
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222222")
 """Okabe and Ito's, less the yellow. Each reader also has a shape, so colour is never alone."""
+_KIND_COLOURS = ("#332288", "#997700", "#767676")
 SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down")
 FEW_READERS = 5
 """With more, intervals side by side and bands cannot be told apart."""
+_BARS = "Bars: 95% intervals."
 _GREY = "#767676"
 _NET = "net (pass rate less foil rate)"
 _TEXT = {"labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal", "labelLimit": 240}
 _STYLE = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
     "view": {"stroke": None},
-    "axis": _TEXT | {"gridColor": "#ececec", "domainColor": _GREY, "tickColor": _GREY},
+    "axis": _TEXT
+    | {
+        "titlePadding": 8,
+        "labelFlush": False,
+        "gridColor": "#ececec",
+        "domainColor": _GREY,
+        "tickColor": _GREY,
+    },
     "legend": _TEXT | {"orient": "top", "title": None, "symbolOpacity": 1, "columnPadding": 14},
     "header": _TEXT | {"labelFontWeight": "bold", "labelAnchor": "start", "labelPadding": 4},
+    "padding": 8,
     "title": {"anchor": "start", "fontSize": 14, "subtitleColor": "#555", "offset": 10},
     "point": {"filled": True, "opacity": 1, "size": 70},
 }
@@ -68,7 +78,8 @@ def _by(field: str, names: Sequence[str], shown: Sequence[Datum]) -> dict[str, A
     """Colour and shape, which a name keeps from figure to figure."""
     present = {datum.get(field) for datum in shown}
     places = {printable(name): n for n, name in enumerate(names) if printable(name) in present}
-    colours = [PALETTE[n % len(PALETTE)] for n in places.values()]
+    palette = _KIND_COLOURS if field == "kind" else PALETTE
+    colours = [palette[n % len(palette)] for n in places.values()]
     shapes = [SHAPES[n % len(SHAPES)] for n in places.values()]
     legend = alt.Legend(columns=6 if len(places) > FEW_READERS else 3, symbolSize=90)
     return {
@@ -77,8 +88,10 @@ def _by(field: str, names: Sequence[str], shown: Sequence[Datum]) -> dict[str, A
     }
 
 
-def _title(text: str, models: Sequence[str]) -> alt.Title:
-    return alt.Title(text, subtitle=printable(", ".join(dict.fromkeys(filter(None, models)))))
+def _title(text: str, models: Sequence[str], key: str = "") -> alt.Title:
+    """The subtitle lets a figure stand without its caption."""
+    names = printable(", ".join(dict.fromkeys(filter(None, models))))
+    return alt.Title(text, subtitle=[line for line in (names, key) if line], limit=520)
 
 
 def _ranked(evaluation: Evaluation, ranking: Ranking) -> list[Datum]:
@@ -99,22 +112,29 @@ def overall(evaluation: Evaluation, ranking: Ranking) -> Figure:
     data = [*({**datum, "label": figure(datum["net"])} for datum in readers), *groups]
     style = _by("kind", list(KINDS.values()), readers)
     order = [datum["reader"] for datum in readers]
-    rows = _base().encode(y=alt.Y("reader:N", title=None).scale(domain=order).axis(ticks=False))
+    rows = _base().encode(
+        y=alt.Y("reader:N", title=None)
+        .scale(domain=order)
+        .axis(ticks=False, domain=False, labelPadding=8)
+    )
     scored = rows.transform_filter("isValid(datum.net)")
     x = alt.X("net:Q", title=f"overall {_NET}").axis(tickCount=5)
+    key = f"Mean of {count(len(ranking.families), 'family')}. {_BARS}" + " Ticks: groups." * bool(
+        groups
+    )
     chart = alt.layer(
         _zero().encode(x=alt.datum(0)),
         rows.mark_tick(color=_GREY, size=9, thickness=1.2, yOffset=0).encode(x="group_net:Q"),
         scored.mark_rule(size=2).encode(x="net_low:Q", x2="net_high:Q", color=style["color"]),
         scored.mark_point(size=90).encode(x=x, **style),
         scored.mark_text(dy=-11, fontSize=11).encode(x="net:Q", text="label:N"),
-    ).properties(width=320, height=alt.Step(32), title=_title("Overall net", [ranking.model]))
+    ).properties(width=320, height=alt.Step(32), title=_title("Overall net", [ranking.model], key))
     caption = f"Mean net over {ranking_basis(ranking)}, with 95% intervals."
     return _figure("overall", caption + " Grey ticks are the groups." * bool(groups), chart, data)
 
 
 def _spread_labels(data: Sequence[Datum], width: int, height: int) -> tuple[Interval, Interval]:
-    """Moves labels down until none overlaps another. Returns the domains that this assumes."""
+    """Moves labels up or down until none overlaps. Returns the domains that this assumes."""
     xs = 0.0, min(1.0, max(d["rate_high"] for d in data) * 1.2 + 0.05)
     ys = min(0.0, *(d["net_low"] for d in data)), max(0.1, *(d["net_high"] for d in data)) + 0.05
     per_x, per_y = (xs[1] - xs[0]) / width, (ys[1] - ys[0]) / height  # units a pixel
@@ -152,12 +172,14 @@ def trust(evaluation: Evaluation, ranking: Ranking) -> Figure | None:
         _base()
         .mark_text(align="left", dx=7, fontSize=12)
         .encode(x="rate:Q", y="label_y:Q", text="reader:N"),
-    ).properties(width=width, height=height, title=_title("Net and hallucination", [ranking.model]))
+    ).properties(
+        width=width, height=height, title=_title("Net and hallucination", [ranking.model], _BARS)
+    )
     caption = f"Mean net over {ranking_basis(ranking)}, against the hallucination rate, with 95% "
     caption += "intervals. Up and to the left is better."
     if len(data) < len(ranking.readers):
         caption += " Readers with no comparable hallucination rate are left out."
-    return _figure("trust", caption, chart, data)
+    return _figure("net-and-hallucination", caption, chart, data)
 
 
 def _measured(evaluation: Evaluation) -> list[Entry]:
@@ -175,21 +197,25 @@ def _dots(evaluation: Evaluation, data: Sequence[Datum], axis: str) -> alt.Layer
     order = [name for name in map(printable, evaluation.readers) if name in readers]
     rows = _base().encode(
         y=alt.Y("family:N", title=None)
-        .scale(domain=list(dict.fromkeys(datum["family"] for datum in data)), paddingInner=0.3)
-        .axis(ticks=False, grid=True, tickBand="extent", labelPadding=6),
-        yOffset=alt.YOffset("reader:N").scale(domain=order),
+        .scale(
+            domain=list(dict.fromkeys(datum["family"] for datum in data)),
+            paddingInner=0,
+            paddingOuter=0,
+        )
+        .axis(ticks=False, grid=True, tickBand="extent", labelPadding=6, domain=False),
+        yOffset=alt.YOffset("reader:N").scale(domain=order, type="point", padding=1),
     )
     layers = [
         _zero().encode(x=alt.datum(0)),
-        rows.mark_tick(color="#444", size=10, thickness=1.5).encode(x="floor:Q"),
+        rows.mark_tick(color="#444", size=11, thickness=1.5).encode(x="floor:Q"),
         rows.mark_rule(size=1.5).encode(x="x_low:Q", x2="x_high:Q", color=style["color"]),
         rows.mark_point(size=55).encode(x=alt.X("x:Q", title=axis).axis(tickCount=5), **style),
     ]
-    height = len({datum["family"] for datum in data}) * max(26, 14 * len(readers) + 6)
+    height = len({datum["family"] for datum in data}) * max(26, 11 * len(readers) + 11)
     return alt.LayerChart(layer=layers, width=340, height=height)
 
 
-def _heat(evaluation: Evaluation, data: Sequence[Datum], axis: str) -> alt.LayerChart:
+def _heat(evaluation: Evaluation, data: Sequence[Datum]) -> alt.LayerChart:
     cells = _base().encode(
         x=alt.X("reader:N", title=None)
         .scale(domain=[*map(printable, evaluation.readers)])
@@ -213,25 +239,26 @@ def _by_family(
     if not data:
         return None
     few = len({datum["reader"] for datum in data}) <= FEW_READERS
-    title = _title(f"{axis.split()[0].capitalize()} by family", [e.model for e in points])
-    chart = (_dots if few else _heat)(evaluation, data, axis).properties(title=title)
-    caption = f"{axis.capitalize()}, where it was measured"
-    caption += ", with 95% intervals." if few else ". An empty cell was not measured."
-    if few and any(datum.get("floor") is not None for datum in data):
-        caption += " A dark tick is the net of the highest floor."
-    return _figure(name, caption, chart, data)
+    floors = few and any(datum.get("floor") is not None for datum in data)
+    key = _BARS * few + " Ticks: the highest floor." * floors
+    title = _title(f"{name.capitalize()} by family", [entry.model for entry in points], key)
+    chart = (_dots(evaluation, data, axis) if few else _heat(evaluation, data)).properties(
+        title=title
+    )
+    caption = f"{name.capitalize()}, for each family and reader where it was measured."
+    return _figure(f"{name}-by-family", caption, chart, data)
 
 
-def families(evaluation: Evaluation) -> Figure | None:
+def net_by_family(evaluation: Evaluation) -> Figure | None:
     points = {}
     for entry in _measured(evaluation):
         extras, floor = entry.results.numbers.extras, highest_floor(entry.results, net=True)
         if extras.net is not None:
             points[entry] = _point("x", extras.net, extras.net_ci95) | {"floor": floor and floor[1]}
-    return _by_family(evaluation, "families", _NET, points)
+    return _by_family(evaluation, "net", _NET, points)
 
 
-def steered(evaluation: Evaluation) -> Figure | None:
+def steered_by_family(evaluation: Evaluation) -> Figure | None:
     points = {
         entry: _point("x", extras.steered, extras.steered_ci95)
         for entry in evaluation.entries
@@ -252,7 +279,7 @@ def _curve(entry: Entry) -> list[Datum]:
     return [_names(entry) | point for point in points if point["y"] is not None]
 
 
-def layers(evaluation: Evaluation) -> Figure | None:
+def net_by_layer(evaluation: Evaluation) -> Figure | None:
     entries = _measured(evaluation)
     data = [datum for entry in entries for datum in _curve(entry)]
     if not data:
@@ -273,13 +300,20 @@ def layers(evaluation: Evaluation) -> Figure | None:
     chart = (
         alt.layer(*[band] * few, *lines)
         .properties(width=210, height=130)
-        .facet(alt.Facet("family:N", title=None, sort=panels), columns=4 if len(panels) > 6 else 3)
+        .facet(
+            alt.Facet("family:N", title=None, sort=panels),
+            columns=3 if len(panels) in (5, 6, 9) else 4,
+        )
         .resolve_axis(x="independent")
         .properties(title=_title("Net by layer", [entry.model for entry in entries]))
     )
     caption = "Net when only one layer is read" + (", with 95% intervals." if few else ".")
     caption += " A family's own score takes a hit at any layer, so it can lie above every point."
-    return _figure("layers", caption, chart, data)
+    return _figure("net-by-layer", caption, chart, data)
+
+
+def by_family(evaluation: Evaluation) -> list[Figure]:
+    return [f for f in (net_by_family(evaluation), steered_by_family(evaluation)) if f]
 
 
 def ranked(evaluation: Evaluation, ranking: Ranking) -> list[Figure]:

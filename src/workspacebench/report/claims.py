@@ -14,11 +14,11 @@ from workspacebench.report.evaluation import Evaluation
 from workspacebench.report.sources import Entry
 from workspacebench.report.tabular import ranking_basis, rungs
 from workspacebench.report.wording import bounds, count, estimate, figure, listing, state
-from workspacebench.stats import wilson
 
 FEW_ITEMS = 50
 _FOIL_GAP = 0.2
 _COLLAPSED = 0.05
+_VAGUE = 0.5
 _UNEQUAL_TRIES = 1.5
 
 
@@ -105,14 +105,11 @@ def _few_items(entry: Entry) -> str:
     return f"n {entry.results.n_items}" * few
 
 
-def _no_spread(entry: Entry) -> str:
-    numbers, n = entry.results.numbers, entry.results.n_items
-    interval = numbers.extras.net_ci95
-    if not (_measured(entry) and interval and interval[0] == interval[1]):
+def _vague(entry: Entry) -> str:
+    share = entry.results.numbers.extras.details.get("assert_share")
+    if share is None or share.value is None or share.value >= _VAGUE:
         return ""
-    if numbers.metric != "pass_rate" or numbers.value is None:
-        return f"net {figure(numbers.extras.net)}"
-    return f"the pass rate could be {bounds(wilson(numbers.value * n, n))}"
+    return f"{share.value:.0%} of readouts assert anything"
 
 
 def _easy_rung(entry: Entry) -> str:
@@ -138,7 +135,7 @@ _CHECKS: list[tuple[Callable[[Entry], str], Note]] = [
         _ignores_steering,
         Note(
             "warning",
-            "Not shown to follow the swapped thought",
+            "Swaps that are not followed",
             "The interval of steered reaches 0, so a score here may come from recovering the text.",
         ),
     ),
@@ -146,7 +143,7 @@ _CHECKS: list[tuple[Callable[[Entry], str], Note]] = [
         lambda entry: uncleared(entry.results),
         Note(
             "warning",
-            "Does not clear its floor",
+            "Scores that do not clear their floor",
             "The score's interval reaches 0, or a baseline that reads nothing of the workspace. "
             "Do not claim from this score alone that the reader shows the intermediate.",
         ),
@@ -155,20 +152,29 @@ _CHECKS: list[tuple[Callable[[Entry], str], Note]] = [
         _foils_pass,
         Note(
             "warning",
-            "Value overstates the reader",
+            "Values that overstate a reader",
             "Wrong answers pass on the same readouts, or the gold is named only to be denied. "
             "Quote net.",
         ),
     ),
     (
         _collapsed,
-        Note("warning", "Readouts repeat", "The reader says much the same for every activation."),
+        Note("warning", "Repeated readouts", "The reader says much the same for every activation."),
+    ),
+    (
+        _vague,
+        Note(
+            "warning",
+            "Vague readouts",
+            "The hallucination rate counts only readouts that assert something, so saying little "
+            "keeps it low.",
+        ),
     ),
     (
         _because("weak_judge"),
         Note(
             "warning",
-            "The judge is too weak for the rule",
+            "A judge too weak for its rule",
             "These figures stay out of the overall score. Score them with a stronger --judge.",
         ),
     ),
@@ -176,7 +182,7 @@ _CHECKS: list[tuple[Callable[[Entry], str], Note]] = [
         _because("incomplete"),
         Note(
             "warning",
-            "Incomplete",
+            "Incomplete results",
             "Cells are missing or unjudged, so only bounds are known. Repeat the command to "
             "finish them.",
         ),
@@ -185,7 +191,7 @@ _CHECKS: list[tuple[Callable[[Entry], str], Note]] = [
         _ungated,
         Note(
             "warning",
-            "Items were not gated here",
+            "Ungated items",
             "Nothing in these results shows that the model computes the intermediates, so a miss "
             "may be the model's and not the reader's.",
         ),
@@ -210,15 +216,6 @@ _CHECKS: list[tuple[Callable[[Entry], str], Note]] = [
             "limit",
             "Few items",
             f"With under {FEW_ITEMS} items, only large differences within a family can be seen.",
-        ),
-    ),
-    (
-        _no_spread,
-        Note(
-            "limit",
-            "Intervals with no width",
-            "Every item scored alike, so resampling shows no spread. That is not certainty: "
-            "Wilson's interval is given here.",
         ),
     ),
     (

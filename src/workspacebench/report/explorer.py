@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from workspacebench.core.errors import InputError
 from workspacebench.core.results import ItemResult
@@ -30,7 +30,7 @@ SOURCE_BYTES = 32_000_000
 """How much of the readout files is parsed, which bounds the time and the memory."""
 POSITIONS = 8
 """Where a family is sampled, an item keeps its last so many read sites, and those quoted."""
-QUOTES = 4
+QUOTES = 12
 TOKENS = 10
 CHARS = 2000
 
@@ -39,6 +39,12 @@ _OWN_ROW = re.compile(r'\{"id": "([^"\\]*)", "layer": \d+, "pos": (-?\d+), ')
 Json = dict[str, Any]
 Wanted = dict[str, Collection[int] | None]
 """By item, the positions to keep. None is all of them."""
+
+
+class _Bytes(NamedTuple):
+    source: float
+    items: float
+    readouts: float
 
 
 @dataclass(frozen=True)
@@ -219,8 +225,7 @@ def _sample(shelf: _Shelf, kept: Sequence[Json], budget: float) -> tuple[Sequenc
     return kept[: max(2, int(budget / per_item))], thin
 
 
-def _shelve(shelf: _Shelf, budget: float, share: float) -> Json:
-    """`share` is the part of the page's bytes that this shelf may take."""
+def _shelve(shelf: _Shelf, limits: _Bytes) -> Json:
     gate = _gate(shelf)
     items = _items(shelf, gate, _steering(shelf))
     order = sorted(
@@ -231,14 +236,14 @@ def _shelve(shelf: _Shelf, budget: float, share: float) -> Json:
         ),
     )
     listed, n_listed = _fit(
-        order, ITEM_BYTES * share, lambda ids: [v for k, v in items.items() if k in ids]
+        order, limits.items, lambda ids: [v for k, v in items.items() if k in ids]
     )
     kept = [items[name] for name in order[:n_listed] if not items[name].get("dropped")]
-    sample, thin = _sample(shelf, kept, budget)
+    sample, thin = _sample(shelf, kept, limits.source)
     readouts = _readouts(shelf, sample, thin)
     grids, n_grids = _fit(
         [*readouts],
-        READOUT_BYTES * share,
+        limits.readouts,
         lambda ids: {k: readouts[k] for k in readouts if k in ids},
     )
     cuts = [f"{n_listed:,} of {count(len(items), 'item')} listed"] * (n_listed < len(items))
@@ -257,15 +262,17 @@ def shelves(evaluation: Evaluation) -> list[Json]:
     """Small families go first, and leave what they do not need to the large ones."""
     found = list(_shelves(evaluation))
     packed: dict[str, Json] = {}
-    budget = float(SOURCE_BYTES)
+    left = _Bytes(SOURCE_BYTES, ITEM_BYTES, READOUT_BYTES)
     for done, shelf in enumerate(sorted(found, key=lambda shelf: shelf.size)):
-        allowance = budget / (len(found) - done)
-        budget -= min(allowance, shelf.size)
+        limits = _Bytes(*(total / (len(found) - done) for total in left))
         try:
-            packed[shelf.label] = _shelve(shelf, allowance, 1 / len(found))
+            made = _shelve(shelf, limits)
         except InputError as error:  # the scores stand without their items
             _LOG.warning("the report cannot show the items of %s: %s", shelf.label, error)
-            packed[shelf.label] = {"items": _pack([]), "error": str(error)}
+            made = {"items": _pack([]), "readouts": "", "error": str(error)}
+        packed[shelf.label] = made
+        used = min(limits.source, shelf.size), len(made["items"]), len(made["readouts"])
+        left = _Bytes(*(total - part for total, part in zip(left, used, strict=True)))
     return [
         {"withReadouts": [], "sampling": "", "error": ""}
         | packed[shelf.label]

@@ -50,6 +50,7 @@ def render(evaluation: Evaluation, downloads: Mapping[str, str]) -> str:
     script = "\n".join(map(_asset, ("page.js", "explorer.js")))
     shelves = explorer.shelves(evaluation)
     names: dict[str, object] = {"readers": evaluation.readers, "families": evaluation.families}
+    few = len(evaluation.readers) <= charts.FEW_READERS  # else the figure repeats the table
     ranked = {score.reader for ranking in evaluation.rankings() for score in ranking.readers}
     return environment.from_string(_asset("page.html")).render(
         evaluation=evaluation,
@@ -58,13 +59,12 @@ def render(evaluation: Evaluation, downloads: Mapping[str, str]) -> str:
         unranked=[reader for reader in evaluation.readers if reader not in ranked],
         views=matrix.views(evaluation),
         differences=list(matrix.differences(evaluation)),
-        by_family=[f for f in (charts.families(evaluation), charts.steered(evaluation)) if f],
-        by_layer=charts.layers(evaluation),
+        by_family=charts.by_family(evaluation) if few else [],
+        by_layer=charts.net_by_layer(evaluation),
         shelves=shelves,
         notes=claims.notes(evaluation),
         origins=provenance.origins(evaluation),
         data=names | {"shelves": shelves, "downloads": dict(downloads)},
-        few_readers=charts.FEW_READERS,
         explorer=explorer,
         matrix=matrix,
         wording=wording,

@@ -54,7 +54,7 @@ def _figures(evaluation: Evaluation) -> Iterator[tuple[str, charts.Figure]]:
         for place, ranking in enumerate(evaluation.rankings(families), 1):
             suffix = "-single-token" * (subset == "single") + f"-{place}" * (place > 1)
             yield from ((f.name + suffix, f) for f in charts.ranked(evaluation, ranking))
-    others = (draw(evaluation) for draw in (charts.families, charts.steered, charts.layers))
+    others = [*charts.by_family(evaluation), charts.net_by_layer(evaluation)]
     yield from ((figure.name, figure) for figure in others if figure)
 
 

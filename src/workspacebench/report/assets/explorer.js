@@ -160,7 +160,7 @@ function gridView(item, cells, quotes, bag, label) {
   const axis = (n) => [...new Set(cells.map((cell) => cell[n]))].sort((a, b) => a - b);
   const [layers, positions] = [axis(0), axis(1)];
   const byPlace = new Map(cells.map(([layer, pos, texts]) => [`${layer} ${pos}`, texts]));
-  const heads = positions.map((pos) => element("th", "", shownToken(item.tokens?.at(pos) ?? ""), element("span", "small", `pos ${pos}`)));
+  const heads = positions.map((pos) => element("th", "", shownToken(item.tokens?.at(pos) ?? "").trimStart(), element("span", "small", `pos ${pos}`)));
   const rows = layers.map((layer) => element("tr", "", element("th", "", layer), ...positions.map((pos) => {
     const texts = byPlace.get(`${layer} ${pos}`);
     if (!texts) return element("td", "aside", "not read");
@@ -178,9 +178,19 @@ function verdictView(item, place, name) {
   const outcome = outcomeOf(item, place);
   const badge = element("span", `verdict ${outcome === "pass" || outcome === "miss" ? outcome : ""}`, shown(outcome));
   const net = verdict.net !== undefined && element("span", "verdict", `net ${figure(verdict.net)}`);
-  const quotes = (verdict.quotes ?? []).map(([layer, pos, quote, denied]) => {
-    const where = [layer !== null && `layer ${layer}`, pos !== null && `pos ${pos}`, denied && "denied, so it earns no net"];
-    return element("p", "", quote && element("q", "", element("mark", "", shown(quote))), " ", element("span", "aside", where.filter(Boolean).join(", ")));
+  const places = new Map();
+  for (const quote of verdict.quotes ?? []) {
+    const key = `${quote[3]} ${quote[2].trim().toLowerCase()}`;
+    places.set(key, [...(places.get(key) ?? []), quote]);
+  }
+  const quotes = [...places.values()].map((same) => {
+    const [, , quote, denied] = same[0];
+    const at = (name, n) => {
+      const numbers = [...new Set(same.map((place) => place[n]))].filter((number) => number !== null);
+      return numbers.length && `${name} ${numbers.join(", ")}`;
+    };
+    const where = [at("layer", 0), at("pos", 1), denied && "denied, so it earns no net"];
+    return element("p", "", quote && element("q", "", element("mark", "", shown(quote))), " ", element("span", "aside", where.filter(Boolean).join(" · ")));
   });
   const foils = verdict.foils && element("p", "aside", `Foils named: ${shown(verdict.foils.join(", "))}`);
   const standing = item.shelf.states[place] && element("p", "aside", `This family's result: ${item.shelf.states[place]}.`);

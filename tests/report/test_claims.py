@@ -1,0 +1,76 @@
+import pytest
+from report.synthetic import hits, results, run
+
+from workspacebench.report.claims import notes
+from workspacebench.report.evaluation import Evaluation
+
+FLOOR = "Scores that do not clear their floor"
+
+
+def noted(tmp_path, **scores):
+    return {note.title: note for note in notes(Evaluation.load(run(tmp_path, scores)))}
+
+
+def test_a_sound_result_draws_no_warning(tmp_path):
+    floors = {"shuffled": {"value": 0.1, "net": 0.0}}
+    found = noted(tmp_path, a=[results("typo", hits(60, 100), extras={"floors": floors})])
+    assert [title for title, note in found.items() if note.kind == "warning"] == []
+    assert "Few items" not in found
+    assert {"No steered score", "No hallucination rate", "Easier items"} <= found.keys()
+
+
+@pytest.mark.parametrize(
+    ("extras", "title", "case"),
+    [
+        ({"floors": {"prompt_echo": {"value": 1, "net": 0.55}}}, FLOOR, ".55 for prompt echo"),
+        ({"floors": {"lucky_guess": {"value": 0.55}}}, FLOOR, "value .60 [.50, .69] against .55"),
+        ({"net": 0.05, "net_ci95": (0, 0.1)}, FLOOR, "net .05 [.00, .10] against 0"),
+        ({"net": 0.3}, "Values that overstate a reader", "value .60, net .30"),
+        ({"distinct_share": 0.01}, "Repeated readouts", "1.0% distinct"),
+        ({"details": {"assert_share": {"value": 0.1}}}, "Vague readouts", "10%"),
+        ({"status": "weak_judge", "reason": "Errs."}, "A judge too weak for its rule", "Errs"),
+        ({"status": "incomplete", "bounds": (0.2, 0.7)}, "Incomplete results", ".20 to .70"),
+        ({"steered": 0.1, "steered_ci95": (-0.1, 0.3)}, "Swaps that are not followed", ".10"),
+        ({"steered": 0.5, "steered_ci95": (0.3, 0.7)}, "Follows the swapped thought", ".50"),
+        ({"steering_reason": "no flip"}, "Steering is not measurable", "no flip"),
+    ],
+)
+def test_a_fault_is_noted_for_the_reader_that_has_it(tmp_path, extras, title, case):
+    sound, odd = (results("typo", hits(60, 100), extras=e) for e in ({}, extras))
+    (line,) = noted(tmp_path, sound=[sound], odd=[odd])[title].cases
+    assert line.startswith("odd on typo: ")
+    assert case in line
+
+
+def test_an_echo_that_earns_no_net_is_cleared(tmp_path):
+    floors = {"prompt_echo": {"value": 1.0, "net": 0.0}}
+    assert FLOOR not in noted(
+        tmp_path, a=[results("typo", hits(60, 100), extras={"floors": floors})]
+    )
+
+
+def test_a_lead_is_claimed_only_over_every_other_reader(tmp_path):
+    scores = {
+        name: [results("typo", hits(k, 100))] for name, k in {"a": 60, "b": 59, "c": 9}.items()
+    }
+    title = "Overall, on org/tiny"
+    assert "do not tell a and b apart" in noted(tmp_path / "close", **scores)[title].text
+    del scores["b"]
+    assert noted(tmp_path / "far", **scores)[title].text.startswith("a leads")
+
+
+def test_unlike_results_are_noted(tmp_path):
+    found = noted(
+        tmp_path,
+        a=[results("typo", hits(9, 30), extras={"cells_per_item": 3})],
+        b=[results("typo", hits(9, 30), extras={"cells_per_item": 11}, config={"judge": "local"})],
+        c=[results("typo", hits(9, 30), config={"prompt_version": "2", "gated": False})],
+    )
+    assert (
+        "a and b on typo: another judge (match, local)"
+        in found["Results that cannot be compared"].cases
+    )
+    assert found["One judge, in two versions"].cases[0].startswith("a and c on typo")
+    assert found["Unequal tries"].cases == ["typo: a 3 cells an item, b 11"]
+    assert found["Ungated items"].cases == ["c on typo: no gate recorded"]
+    assert found["Few items"].cases == ["typo: n 30"]
