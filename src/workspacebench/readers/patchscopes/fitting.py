@@ -140,7 +140,8 @@ def _save(
     halves: tuple[Pairs, Pairs],
 ) -> dict[str, dict[str, float | None]]:
     """Solve for each layer's map and write them all. It gives their ridges and quality."""
-    tensors, reports = {}, {}
+    tensors: dict[str, Tensor] = {}
+    reports = {}
     with stage("solve for the maps", len(targets)) as advance:
         for row, layer in enumerate(targets):
             weight, bias, reports[str(layer)] = _solve(moments, row, *halves)

@@ -23,12 +23,13 @@ from workspacebench.subject.sampling import Sampling, generate
 
 MAPS_FILE, MAPS_CONFIG = "maps.safetensors", "config.json"
 _SLOT, _PLACEHOLDER = "{}", "X"
+# A readout may echo these examples, so none of their words should be a likely answer.
 _PROMPTS = {
     "identity": "thimble -> thimble; 4072 -> 4072; gladly -> gladly; {}",
     "description": (
-        "Trombone: a brass instrument with a slide\n"
-        "Hedy Lamarr: an actress who was also an inventor\n"
-        "Tuvalu: a nation of nine low atolls\n"
+        "Astrolabe: an old device for measuring angles\n"
+        "Hedy Lamarr: an inventor of frequency hopping\n"
+        "Tuvalu: a nation of low atolls\n"
         "{}:"
     ),
 }

@@ -18,7 +18,7 @@ from workspacebench.readers.residuals import Capture, open_helper, steps
 from workspacebench.readers.sae.autoencoder import Autoencoder, SaeOptions
 from workspacebench.readers.sae.formats import OWN_WEIGHTS, save_sae_lens
 from workspacebench.readers.sae.labels import LABELS_FILE, Examples, describe, write_labels
-from workspacebench.readers.sae.reading import LINK_FILE, Found, Link, open_weights
+from workspacebench.readers.sae.reading import LINK_FILE, Link, open_weights
 from workspacebench.readers.sae.training import Schedule, Trainer, variance_explained
 from workspacebench.store.files import write_json
 from workspacebench.subject.model import Subject
@@ -76,9 +76,7 @@ class _Fit:
         self.subject, self.settings = subject, settings
         self.options = options = parse_options(SaeOptions, settings, "sae")
         self.budget = Budget(settings.minutes)
-        self.given: Found | None = options.weights and open_weights(
-            subject, options.weights, settings
-        )
+        self.given = open_weights(subject, options.weights, settings) if options.weights else None
         self.given_hash = file_hash(self.given.path) if self.given else ""
         self.layer = self.given.layer if self.given else options.layer_for(subject.depth, settings)
         self.labeller = open_helper(subject, options.labeller) if options.labeller else None

@@ -160,7 +160,7 @@ def _read_words(path: Path) -> list[str]:
 def _stored_layers(file: Any, count: int, depth: int, path: Path) -> list[int]:
     listed = (file.metadata() or {}).get("layers_json")
     try:
-        layers = list(range(depth)) if listed is None else json.loads(listed)
+        layers: Any = list(range(depth)) if listed is None else json.loads(listed)
     except ValueError:
         layers = None
     if listed is None and "layers" in file.keys():  # noqa: SIM118
