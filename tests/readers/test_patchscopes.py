@@ -99,6 +99,15 @@ def test_a_built_in_prompt_s_readout_stops_before_the_next_example():
     assert not any(";" in readout.samples[0][1:] for readout in read)
 
 
+def test_a_description_is_patched_early_whatever_the_vector_s_layer():
+    early, own = (
+        reader(tiny.subject(), prompt="description", max_tokens="4", target_layer=layer)
+        for layer in "03"
+    )
+    usual = reader(tiny.subject(), prompt="description", max_tokens="4")
+    assert usual.read(vectors(3), 3) == early.read(vectors(3), 3) != own.read(vectors(3), 3)
+
+
 def test_a_prompt_can_come_from_a_file(tmp_path):
     (tmp_path / "prompt.txt").write_bytes(b"\xef\xbb\xbfone\r\n{} is\r\n")
     settings = Settings(options={"prompt_file": str(tmp_path / "prompt.txt")})

@@ -42,7 +42,8 @@ class PatchscopesOptions(CorpusOptions):
     chat: bool = False
     """The prompt is a user's turn, and the readout is the reply."""
     target_layer: Annotated[int, Field(ge=0)] | None = None
-    """The block whose output is overwritten. By default, the one at the vector's own depth."""
+    """The block whose output is overwritten. By default, the one at the vector's own depth; for
+    `description`, 1/8 of the way up, since the tokens after a late patch barely see it."""
     max_tokens: Annotated[int, Field(ge=1)] = 20
     temperature: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
     samples: Annotated[int, Field(ge=1)] = 1
@@ -52,6 +53,8 @@ class PatchscopesOptions(CorpusOptions):
     def target(self, layer: int, subject: Subject, decoder: Subject) -> int:
         if self.target_layer is not None:
             return Settings(layers=(self.target_layer,)).layers_of(decoder.depth)[0]
+        if self.prompt == "description" and self.prompt_file is None:
+            return decoder.depth // 8
         return min(int(layer * decoder.depth / subject.depth + 0.5), decoder.depth - 1)
 
 
