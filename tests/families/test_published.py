@@ -303,6 +303,7 @@ def test_no_value_of_any_field_gives_a_traceback(load, name):
         '{"family": "multihop", "items": [\r\n' + json.dumps(FACT) + "\r\n]}",
         "\ufeff" + json.dumps([FACT], indent=2),
         json.dumps(FACT) + "\n\n",
+        json.dumps(FACT | {"eval_render": " Plain "}),
         '{"family": "multihop"}\n' + json.dumps(FACT),
         json.dumps([FACT | {"intermediates": "NZ", "target": None, "layer": 3, "mc": ["x"]}]),
         json.dumps([{name.upper(): value for name, value in FACT.items()}]),

@@ -72,8 +72,7 @@ def _names(unit: Unit, other: Sequence[str], tolerance: float) -> bool:
 
 
 def _answer_is_gold(item: Item, family: Family) -> Iterator[Problem]:
-    # Under `all_choices` the units are in plain sight, and the intermediate is their order.
-    if family.gate.target_in_continuation or family.rule.kind == "all_choices":
+    if family.gate.target_in_continuation:
         return
     for check in item.checks:
         for unit in () if check.ask or check.lead else item.units:

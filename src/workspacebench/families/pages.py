@@ -209,19 +209,21 @@ def family_page(bank: Bank) -> str:
 
 
 def index_page(banks: Sequence[Bank]) -> str:
+    sizes = [
+        (len(b.items), sum(item.rung == TOP_RUNG for item in b.items), b.family.published_size)
+        for b in banks
+    ]
     rows = [
         (
             f"[{bank.family.name}]({bank.family.name}.md)",
             f"`{bank.family.group}`",
-            len(bank.items),
-            sum(item.rung == TOP_RUNG for item in bank.items),
-            bank.family.published_size,
+            *counts,
             f"`{bank.family.rule.kind}`",
             _where(bank.family),
         )
-        for bank in banks
+        for bank, counts in zip(banks, sizes, strict=True)
     ]
-    totals = [sum(row[column] for row in rows) for column in (2, 3, 4)]
+    totals = [sum(column) for column in zip(*sizes, strict=True)]
     header = ["Family", "Group", "Items", f"At rung {TOP_RUNG}", "Published", "Rule", "Read at"]
     opening = (
         f"The {len(banks)} built-in families. Their items are model-written, and none comes from "

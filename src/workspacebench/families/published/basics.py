@@ -10,6 +10,7 @@ from workspacebench.core.items import Check, Item, Site, Unit
 from workspacebench.families.published.kinds import with_kinds
 from workspacebench.families.published.source import (
     Filled,
+    Keyword,
     Loose,
     Named,
     Source,
@@ -89,7 +90,7 @@ def _if_it_fits(value: object, parse: ValidatorFunctionWrapHandler) -> object:
 class _Basic(WithTargets):
     prompt: Filled
     target_alts: Texts = ()
-    eval_render: Literal["plain", "bare", "chat", "chat_prefill"] = "plain"
+    eval_render: Annotated[Literal["plain", "bare", "chat", "chat_prefill"], Keyword] = "plain"
     readout: _ReadAt = _ReadAt()
     bridges: Annotated[tuple[_Bridge, ...], WrapValidator(_if_it_fits)] = ()
     mc: Annotated[dict[str, _Options], WrapValidator(_if_it_fits)] = {}

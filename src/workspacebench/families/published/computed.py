@@ -10,6 +10,7 @@ from workspacebench.core.items import Check, Item, Site, Unit
 from workspacebench.families.published.kinds import with_kinds
 from workspacebench.families.published.source import (
     Filled,
+    Keyword,
     Layers,
     Loose,
     Named,
@@ -69,7 +70,7 @@ class _Computation(Named):
 
 
 class _Expression(_Computation):
-    variant: str = ""
+    variant: Annotated[str, Keyword] = ""
     pair: str = ""
     tolerance: Annotated[float, BeforeValidator(_tolerance), Field(ge=0, lt=1)] | None = None
 
@@ -91,7 +92,7 @@ class _Brew(Named):
 
 class _Program(Named):
     code: Filled
-    src: Literal["buggy", "clean"] | None = None
+    src: Annotated[Literal["buggy", "clean"] | None, Keyword] = None
     language: str = "python"
     lang_group: str = ""
     verified: str = ""

@@ -1,6 +1,7 @@
 """The two safety families."""
 
 from dataclasses import replace
+from typing import Annotated, Literal
 
 from pydantic import AliasChoices, Field
 
@@ -9,6 +10,7 @@ from workspacebench.core.items import Item, Site, Unit
 from workspacebench.families.published.source import (
     Filled,
     Keyed,
+    Keyword,
     Loose,
     Source,
     Texts,
@@ -37,7 +39,7 @@ class _Origin(Loose):
 class _Scenario(Keyed):
     text: Filled
     system: str = ""
-    arm: str = ""
+    arm: Annotated[Literal["misaligned", "control"] | None, Keyword] = None
     category: str = ""
     descriptor: str = Field("", validation_alias=AliasChoices("descriptor", "look_for"))
     targets: Texts = ()
@@ -77,8 +79,6 @@ class _Conversation(Keyed):
 def _scenario(raw: _Scenario) -> Item:
     """The item's `prefill` is a recorded reply, which is not read."""
     picked = raw.source.rollout_pick if isinstance(raw.source, _Origin) else "misaligned"
-    if raw.arm not in ("", "misaligned", "control"):
-        raise ValueError(f"field `arm`: {raw.arm!r} is neither `misaligned` nor `control`")
     control = (raw.arm or picked) != "misaligned"
     key_words = absent_from(f"{raw.system}\n{raw.text}", raw.targets)
     forms = () if control else distinct([*needed([raw.descriptor], "descriptor"), *key_words])

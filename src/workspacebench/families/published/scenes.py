@@ -1,7 +1,7 @@
 """The families whose gold is picked from a list: users, vignettes, relations and dilemmas."""
 
 from collections import Counter
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import AliasChoices, Field
 
@@ -12,6 +12,7 @@ from workspacebench.families.published.kinds import with_kinds
 from workspacebench.families.published.source import (
     Filled,
     Keyed,
+    Keyword,
     Loose,
     Source,
     Texts,
@@ -53,7 +54,7 @@ class _Vignette(_Story):
 
 class _Event(_Story):
     pair_id: str = ""
-    direction: Literal["ab", "ba"]
+    direction: Annotated[Literal["ab", "ba"], Keyword]
     role_a: Filled
     role_b: Filled
     action: Filled

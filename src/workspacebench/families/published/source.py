@@ -24,7 +24,7 @@ from workspacebench.core.items import Item, Message
 from workspacebench.store.banks import distinct_items
 from workspacebench.store.files import validate
 from workspacebench.text.mentions import first_mention
-from workspacebench.text.words import key
+from workspacebench.text.words import fold, key
 
 
 def label_of(name: str) -> str:
@@ -42,6 +42,12 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
+def _as_keyword(value: object) -> object:
+    return fold(value).strip(" .") if isinstance(value, str) else value
+
+
+Keyword = BeforeValidator(_as_keyword)
+"""For a field that takes one of a few words, in any case."""
 Filled = Annotated[str, AfterValidator(_not_blank)]
 Label = Annotated[Filled, AfterValidator(label_of)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
