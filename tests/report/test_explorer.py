@@ -49,8 +49,8 @@ def test_a_large_run_is_sampled_says_so_and_keeps_quoted_and_steered_cells(tmp_p
     shelf = shelf_of(tmp_path)
     grids = unpack(shelf["readouts"])
     assert 1 < len(grids) < 30
-    assert shelf["sampling"].startswith(f"readouts for {len(grids)} of 30 items; the last 8 read")
-    assert {pos for _, pos, _ in grids["i0"]["0"][""]} == {5, *range(32, 40)}
+    assert shelf["sampling"].startswith(f"readouts for {len(grids)} of 30 items; the last 4 read")
+    assert {pos for _, pos, _ in grids["i0"]["0"][""]} == {5, *range(36, 40)}
     assert grids["i0"]["0"]["peru"] == [[8, 5, [" Peru", " Lima"]]]
     assert len(unpack(shelf["items"])) == 31
 

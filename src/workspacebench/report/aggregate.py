@@ -154,10 +154,7 @@ def overall(reader: str, entries: Sequence[Entry]) -> Overall:
     for entry, net in nets.items():
         by_group[entry.group].append(net)
     groups = {group: fmean(members) for group, members in by_group.items()}
-    strata = [
-        [Observation(r.cluster or r.id, r.net) for r in entry.results.rows if r.net is not None]
-        for entry in nets
-    ]
+    strata = [[Observation(*item) for item in entry.nets.values()] for entry in nets]
     return Overall(
         reader=reader,
         net=fmean(nets.values()) if nets else None,
@@ -171,13 +168,11 @@ def overall(reader: str, entries: Sequence[Entry]) -> Overall:
 
 def paired(a: Entry, b: Entry) -> NDArray[np.float64]:
     """[clusters, 2]: the sum of `a` less `b` over the items that both scored, and their count."""
-    theirs = {row.id: row.net for row in b.results.rows}
     sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for row in a.results.rows:
-        if row.net is not None and (other := theirs.get(row.id)) is not None:
-            cluster = sums[row.cluster or row.id]
-            cluster[0] += row.net - other
-            cluster[1] += 1
+    for item, (cluster, net) in a.nets.items():
+        if other := b.nets.get(item):
+            sums[cluster][0] += net - other[1]
+            sums[cluster][1] += 1
     return np.array([sums[name] for name in sorted(sums)]).reshape(-1, 2)
 
 

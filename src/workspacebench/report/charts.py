@@ -70,8 +70,8 @@ def _point(name: str, number: float | None, interval: Interval | None) -> Datum:
     return {name: number, f"{name}_low": low, f"{name}_high": high}
 
 
-def _zero() -> alt.Chart:
-    return alt.Chart(alt.InlineData([{}])).mark_rule(color=_GREY, aria=False)
+def _zero() -> Any:
+    return alt.Chart(alt.InlineData([{}])).mark_rule(color=_GREY, aria=False).encode(x=alt.datum(0))
 
 
 def _by(field: str, names: Sequence[str], shown: Sequence[Datum]) -> dict[str, Any]:
@@ -123,7 +123,7 @@ def overall(evaluation: Evaluation, ranking: Ranking) -> Figure:
         groups
     )
     chart = alt.layer(
-        _zero().encode(x=alt.datum(0)),
+        _zero(),
         rows.mark_tick(color=_GREY, size=9, thickness=1.2, yOffset=0).encode(x="group_net:Q"),
         scored.mark_rule(size=2).encode(x="net_low:Q", x2="net_high:Q", color=style["color"]),
         scored.mark_point(size=90).encode(x=x, **style),
@@ -206,7 +206,7 @@ def _dots(evaluation: Evaluation, data: Sequence[Datum], axis: str) -> alt.Layer
         yOffset=alt.YOffset("reader:N").scale(domain=order, type="point", padding=1),
     )
     layers = [
-        _zero().encode(x=alt.datum(0)),
+        _zero(),
         rows.mark_tick(color="#444", size=11, thickness=1.5).encode(x="floor:Q"),
         rows.mark_rule(size=1.5).encode(x="x_low:Q", x2="x_high:Q", color=style["color"]),
         rows.mark_point(size=55).encode(x=alt.X("x:Q", title=axis).axis(tickCount=5), **style),
@@ -292,8 +292,11 @@ def net_by_layer(evaluation: Evaluation) -> Figure | None:
     y = alt.Y("y:Q", title="net").axis(tickCount=4)
     colour = style["color"]
     band = base.mark_area(opacity=0.13).encode(y="y_low:Q", y2="y_high:Q", color=colour)
+    names = [*map(printable, evaluation.readers)]
+    dashes = [[1, 0] if place < len(PALETTE) else [4, 2] for place in range(len(names))]
+    dash = alt.StrokeDash("reader:N", legend=None).scale(domain=names, range=dashes)
     lines = [
-        base.mark_line(size=1.5).encode(y=y, color=colour),
+        base.mark_line(size=1.5).encode(y=y, color=colour, strokeDash=dash),
         base.mark_point(size=32 if few else 20).encode(y=y, **style),
     ]
     panels = list(dict.fromkeys(datum["family"] for datum in data))
@@ -305,10 +308,15 @@ def net_by_layer(evaluation: Evaluation) -> Figure | None:
             columns=3 if len(panels) in (5, 6, 9) else 4,
         )
         .resolve_axis(x="independent")
-        .properties(title=_title("Net by layer", [entry.model for entry in entries]))
+        .properties(
+            title=_title(
+                "Net by layer", [entry.model for entry in entries], "Bands: 95% intervals." * few
+            )
+        )
     )
     caption = "Net when only one layer is read" + (", with 95% intervals." if few else ".")
-    caption += " A family's own score takes a hit at any layer, so it can lie above every point."
+    caption += " A family's own score counts any layer, so it can lie above every point."
+    caption += " Readers after the seventh are dashed." * (len(names) > len(PALETTE))
     return _figure("net-by-layer", caption, chart, data)
 
 

@@ -31,6 +31,19 @@ class Note:
 
 
 def lead(evaluation: Evaluation, ranking: Ranking) -> str:
+    """The answer to which reader is best, with what it costs in hallucination."""
+    readers = [score.reader for score in ranking.readers]
+    rates, parts = hallucination_rates(evaluation.entries, readers), [_ahead(evaluation, ranking)]
+    if own := rates.get(readers[0]):
+        parts.append(f"Its hallucination rate is {estimate(own.value, own.ci95)}.")
+    lowest = min(rates, key=lambda reader: rates[reader].value or 0.0, default=readers[0])
+    if lowest != readers[0]:
+        rate = estimate(rates[lowest].value, rates[lowest].ci95)
+        parts.append(f"The lowest hallucination rate is that of {lowest}, {rate}.")
+    return " ".join(parts)
+
+
+def _ahead(evaluation: Evaluation, ranking: Ranking) -> str:
     """Whether the first reader of a ranking is ahead of every other, by paired intervals."""
     first, *rest = ranking.readers
     opening = f"net of {estimate(first.net, first.ci95)} on {ranking_basis(ranking)}."

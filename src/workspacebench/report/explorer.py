@@ -23,15 +23,15 @@ from workspacebench.store.readouts import read_rows
 from workspacebench.store.runs import RunFolder, read_gate
 from workspacebench.text.spelling import readable
 
-ITEM_BYTES = 6_000_000
-READOUT_BYTES = 16_000_000
-"""What the packed items and readouts may take. The rest of a page takes under 8 MB."""
-SOURCE_BYTES = 32_000_000
+ITEM_BYTES = 5_000_000
+READOUT_BYTES = 18_000_000
+"""What the packed items and readouts may take. The rest takes under 3 MB for 11 readers."""
+SOURCE_BYTES = 40_000_000
 """How much of the readout files is parsed, which bounds the time and the memory."""
-POSITIONS = 8
+POSITIONS = 4
 """Where a family is sampled, an item keeps its last so many read sites, and those quoted."""
 QUOTES = 12
-TOKENS = 10
+TOKENS = 20
 CHARS = 2000
 
 _LOG = logging.getLogger(__name__)
@@ -167,12 +167,16 @@ def _cells(path: Path, wanted: Wanted) -> Iterator[tuple[str, int, int, Sequence
         positions = wanted.get(item, ())
         return positions is None or pos in positions or bool(steered and item in wanted)
 
-    found = []
+    found, unwanted = [], "\n\n"
     with open_text(path) as lines:
         for line in lines:
+            if line.startswith(unwanted):
+                continue
             if not (head := _OWN_ROW.match(line)):
                 break
-            if keeps(head[1], int(head[2])):
+            if head[1].partition("~")[0] not in wanted:
+                unwanted = line[: head.end(1) + 1]  # an item's rows tend to follow each other
+            elif keeps(head[1], int(head[2])):
                 if not (cell := _own_cell(line)):
                     break
                 found.append(cell)
@@ -220,7 +224,7 @@ def _sample(shelf: _Shelf, kept: Sequence[Json], budget: float) -> tuple[Sequenc
     if size <= budget or not kept:
         return kept, False
     sites = sum(len(item.get("sites", ())) or 1 for item in kept) / len(kept)
-    per_item = size / len(kept) * min(1.0, (POSITIONS + 1) / sites)
+    per_item = size / len(kept) * min(1.0, (POSITIONS + 2) / sites)
     thin = any(len(item.get("sites", ())) > POSITIONS for item in kept)
     return kept[: max(2, int(budget / per_item))], thin
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from workspacebench.core.errors import InputError
@@ -50,7 +51,13 @@ class Entry:
     def judge(self) -> str:
         return self.results.config.judge or self.results.config.judge_model
 
-    @property
+    @cached_property
+    def nets(self) -> dict[str, tuple[str, float]]:
+        """By item that has a net: its cluster, and the net."""
+        rows = self.results.rows
+        return {row.id: (row.cluster or row.id, row.net) for row in rows if row.net is not None}
+
+    @cached_property
     def rungs(self) -> tuple[int, ...]:
         found = {row.rung for row in self.results.rows} | set(self.results.numbers.extras.by_rung)
         return tuple(sorted(found - {0}))

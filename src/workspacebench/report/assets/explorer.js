@@ -186,7 +186,7 @@ function verdictView(item, place, name) {
   const quotes = [...places.values()].map((same) => {
     const [, , quote, denied] = same[0];
     const at = (name, n) => {
-      const numbers = [...new Set(same.map((place) => place[n]))].filter((number) => number !== null);
+      const numbers = [...new Set(same.map((place) => place[n]))].filter((number) => number !== null).sort((a, b) => a - b);
       return numbers.length && `${name} ${numbers.join(", ")}`;
     };
     const where = [at("layer", 0), at("pos", 1), denied && "denied, so it earns no net"];
