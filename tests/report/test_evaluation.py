@@ -199,3 +199,9 @@ def test_importing_the_results_is_light():
         "print({'torch', 'altair', 'jinja2', 'vl_convert'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_file_judged_into_a_run_folder_hides_none_of_the_run(tmp_path):
+    judged(run(tmp_path, {"mine": [results("typo", hits(9, 20))]}), "typo")
+    nets = {r["reader"]: r["net"] for r in Evaluation.load(tmp_path).to_records()}
+    assert nets == {"mine": 0.45, "mine (judged)": 0.25}

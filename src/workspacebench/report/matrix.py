@@ -16,6 +16,7 @@ from workspacebench.report.wording import (
     STATES,
     UNDEFINED,
     State,
+    aside,
     bounds,
     count,
     estimate,
@@ -71,15 +72,15 @@ def sizes(evaluation: Evaluation, family: str) -> tuple[str, str]:
 
 def _score(results: Results | None, net: bool) -> Tile:
     status = state(results)
-    if results is None or status in ("not_measurable", "not_judged"):
+    if results is None:
         return Tile(STATES[status], state=status)
     numbers, extras = results.numbers, results.numbers.extras
     if status == "incomplete":
         known = extras.net_bounds if net else extras.bounds
         return Tile(STATES[status], bounds(known) if known else "", state=status)
     number, interval = (extras.net, extras.net_ci95) if net else (numbers.value, numbers.ci95)
-    if status == "weak_judge":
-        return Tile(STATES[status], f"({figure(number)})" * (number is not None), state=status)
+    if status != "measured":
+        return Tile(STATES[status], aside(number), state=status)
     if number is None:
         return Tile(UNDEFINED, remark=f"value {figure(numbers.value)}" * net)
     floor = highest_floor(results, net)

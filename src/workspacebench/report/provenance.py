@@ -32,6 +32,7 @@ def _run_facts(run: RunInfo) -> dict[str, str]:
         "device": f"{run.device} {run.dtype}".strip(),
         "seed": str(run.seed),
         "bank hash": run.bank_hash,
+        "reference J-lens": _pairs(run.reference),
         "versions": _pairs(run.versions),
         "time, latest invocation": _pairs({k: f"{s:,.0f} s" for k, s in run.seconds.items()}),
     }
@@ -47,7 +48,9 @@ def _origin(entries: Sequence[Entry]) -> Origin:
         facts[f"reader {entry.reader}"] = _pairs(settings)
     facts["judge"] = ", ".join(dict.fromkeys(entry.judge for entry in entries))
     facts["judge settings"] = _pairs({k: v for c in configs for k, v in c.judge_settings.items()})
-    facts["judge cost"] = f"${sum(entry.results.counts.spend_usd for entry in entries):,.2f}"
+    facts["judge cost, without cached verdicts"] = (
+        f"${sum(entry.results.counts.spend_usd for entry in entries):,.2f}"
+    )
     banks = dict.fromkeys(
         (e.family, c.bank_hash, ",".join(map(str, c.layers)), c.judge_model, c.prompt_version)
         for e, c in zip(entries, configs, strict=True)

@@ -68,7 +68,7 @@ def find(paths: Iterable[Path]) -> list[Entry]:
     found: dict[tuple[Path, str, str], Entry] = {}
     for path in paths:
         for entry in _under(path):
-            found[entry.folder.path, entry.stored_as, entry.family] = entry
+            found[entry.folder.path, entry.reader, entry.family] = entry
     return _named(list(found.values()))
 
 
@@ -90,17 +90,16 @@ def _under(path: Path) -> list[Entry]:
 
 
 def _walk(path: Path, depth: int) -> Iterator[Entry]:
-    folder = RunFolder(path)
-    if (path / "results.json").is_file():
+    folder, judged = RunFolder(path), (path / "results.json").is_file()
+    if is_run := (path / "scores").is_dir() and folder.info.is_file():
+        yield from _run(folder)
+    if judged:
         results = read_results(path / "results.json")
         name = results.config.reader or (path.parent if path.name == results.family else path).name
-        yield Entry(name, name, results, folder)
-    elif (path / "scores").is_dir() and folder.info.is_file():
-        yield from _run(folder)
-    elif depth:
-        for child in sorted(path.iterdir()):
-            if child.is_dir() and not child.name.startswith("."):
-                yield from _walk(child.resolve(), depth - 1)
+        yield Entry(f"{name} (judged)" if is_run else name, name, results, folder)
+    for child in sorted(path.iterdir()) if depth and not (is_run or judged) else ():
+        if child.is_dir() and not child.name.startswith("."):
+            yield from _walk(child.resolve(), depth - 1)
 
 
 def _run(folder: RunFolder) -> Iterator[Entry]:
@@ -114,35 +113,34 @@ def _run(folder: RunFolder) -> Iterator[Entry]:
         yield Entry(reader, reader, results, folder, info)
 
 
-def _columns(entries: list[Entry]) -> dict[tuple[str, Path], list[Entry]]:
+def _columns(entries: list[Entry]) -> Iterator[tuple[Path, list[Entry]]]:
     """Sibling judge folders of one reader are joined, unless they cannot be one reader's."""
     siblings: dict[tuple[str, Path, bool], list[Entry]] = defaultdict(list)
     for entry in entries:
         home = entry.folder.path if entry.run else entry.folder.path.parent
-        siblings[entry.stored_as, home, entry.run is None].append(entry)
-    columns: dict[tuple[str, Path], list[Entry]] = {}
-    for (name, home, judged), group in siblings.items():
+        siblings[entry.reader, home, entry.run is None].append(entry)
+    for (_, home, judged), group in siblings.items():
         repeated = len({entry.family for entry in group}) < len(group)
         mixed = len({entry.model for entry in group} - {""}) > 1
-        if judged and (len(group) == 1 or repeated or mixed or (name, home, False) in siblings):
-            columns |= {(name, entry.folder.path): [entry] for entry in group}
+        if judged and (len(group) == 1 or repeated or mixed):
+            yield from ((entry.folder.path, [entry]) for entry in group)
         else:
-            columns[name, home] = group
-    return columns
+            yield home, group
 
 
 def _named(entries: list[Entry]) -> list[Entry]:
     """A name that two readers share gets as much of each one's path as tells them apart."""
-    columns = _columns(entries)
+    columns = list(_columns(entries))
     named: list[Entry] = []
-    taken = {name for name, _ in columns}
-    for (name, home), group in columns.items():
-        others = [path for other, path in columns if other == name and path != home]
-        label = name
+    for home, group in columns:
+        label = name = group[0].reader
+        others = [path for path, other in columns if other[0].reader == name and path != home]
         for length in range(1, len(home.parts) + 1) if others else ():
             tail = home.parts[-length:]
             label = f"{name} ({Path(*tail).as_posix()})"
-            if label not in taken and all(path.parts[-length:] != tail for path in others):
+            if all(path.parts[-length:] != tail for path in others):
                 break
+        while any(entry.reader == label for entry in named):
+            label += "'"
         named += [replace(entry, reader=label) for entry in group]
     return named

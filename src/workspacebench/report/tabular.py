@@ -19,6 +19,7 @@ from workspacebench.report.wording import (
     FLOORS,
     STATES,
     UNDEFINED,
+    aside,
     bounds,
     count,
     estimate,
@@ -83,13 +84,13 @@ def net_cell(results: Results | None) -> Cell:
 
 
 def value_cell(results: Results | None) -> Cell:
-    """An incomplete result gives its bounds, and a weak judge's figure stands in parentheses."""
-    if results is None or not (has_figures(results) or state(results) == "incomplete"):
-        return Cell("", state(results))
-    if state(results) == "incomplete":
-        return Cell(bounds(results.numbers.extras.bounds), "incomplete")
-    text = figure(results.numbers.value)
-    return Cell(text if state(results) == "measured" else f"({text})", state(results))
+    """An incomplete result gives its bounds. Any other figure that is no result is in parentheses."""
+    status = state(results)
+    if results and status == "incomplete":
+        return Cell(bounds(results.numbers.extras.bounds), status)
+    if results and status == "measured":
+        return Cell(figure(results.numbers.value))
+    return Cell(aside(results.numbers.value) if results else "", status)
 
 
 def steered_cell(results: Results) -> Cell:
@@ -144,6 +145,11 @@ def overall_lines(score: Overall) -> list[str]:
     return lines + ([f"Left out: {left_out(score.excluded)}."] if score.excluded else [])
 
 
+def _why(entry: Entry) -> str:
+    extras = entry.results.numbers.extras
+    return f"{STATES[extras.status].capitalize()}: {extras.reason.rstrip('.')}."
+
+
 def reader_table(evaluation: "Evaluation", reader: str) -> Table:
     entries = {family: evaluation.entry(reader, family) for family in evaluation.families}
     found = [entry for entry in entries.values() if entry]
@@ -152,6 +158,9 @@ def reader_table(evaluation: "Evaluation", reader: str) -> Table:
     models = ", ".join(dict.fromkeys(entry.model for entry in found if entry.model))
     lower = [entry.family for entry in found if not entry.results.numbers.higher_is_better]
     notes = [f"Lower is better for {', '.join(lower)}."] if lower else []
+    notes += [
+        _why(entry) for entry in found if len(found) == 1 and entry.results.numbers.extras.reason
+    ]
     notes += overall_lines(evaluation.overall(reader))
     return Table(f"{reader} on {models}" if models else reader, header, rows, notes)
 

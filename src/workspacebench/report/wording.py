@@ -42,6 +42,11 @@ def figure(number: float | None, signed: bool = False) -> str:
     return sign + digits
 
 
+def aside(number: float | None) -> str:
+    """A figure that is no result."""
+    return "" if number is None else f"({figure(number)})"
+
+
 def span(interval: Interval | None) -> str:
     return f"[{figure(interval[0])}, {figure(interval[1])}]" if interval else ""
 
