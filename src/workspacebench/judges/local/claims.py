@@ -1,33 +1,34 @@
 """`claims`: whether the prompt or the model's reply rules out what a readout says."""
 
-from dataclasses import replace
-
 import regex
 
 from workspacebench.core.judging import Pick, Question, Verdict
 from workspacebench.judges.local.steps import Steps, cosines, inferences
 from workspacebench.judges.local.thresholds import THRESHOLDS
-from workspacebench.judges.local.wording import content_words, own_words, sentences, word_set
+from workspacebench.judges.local.wording import base, content_words, sentences
 
 MARKER = "⟦here⟧"
-_PREMISE_SENTENCES = 2
-_VAGUE = word_set(
+_PREMISE_CHARS = 240
+_SHARED_WORD = 0.15
+"""What a word in common adds to the cosine. The embedder misses many."""
+_VAGUE_WORDS = (
     "answer answering answers anything assistant comes content context continue continues"
     " continuing conversation discussed discusses discussing end ends english follow follows"
     " general generating going helpful information kind language likely mark message middle model"
     " next ordinary paragraph part passage perhaps phrase point probably processing producing"
     " prompt punctuation question reply replying respond responding response seems sentence"
     " someone something sort subject text thing things token tokens topic user various word words"
-    " writing written"
+    " writing written nothing particular"
 )
+_VAGUE = frozenset(map(base, _VAGUE_WORDS.split()))
 _GUESS = regex.compile(r"(?i)\b(?:might|may|could|perhaps|maybe|probably|likely|possibly|next)\b")
 
 
 def claims(question: Question) -> Steps[Verdict | None]:
     if question.bag:
         return None  # tokens assert nothing until they are summarized
-    said = dict.fromkeys(own_words(replace(question, context="")))
-    specific = [sentence for sentence in said if set(content_words(sentence)) - _VAGUE]
+    said = dict.fromkeys(sentence for text in question.texts for sentence in sentences(text))
+    specific = [sentence for sentence in said if _telling(sentence)]
     if not specific:
         return Verdict(label="generic")
     facts = sentences(question.context.replace(MARKER, ""))
@@ -35,13 +36,13 @@ def claims(question: Question) -> Steps[Verdict | None]:
     nearness = yield from cosines(specific, facts)
     pairs, on_topic = [], 0
     for claim, row in zip(specific, nearness.tolist(), strict=True):
-        related = [index for index, cosine in enumerate(row) if cosine >= THRESHOLDS.same_topic]
-        on_topic += bool(related)
-        if _GUESS.search(claim):  # a guess is not wrong because the reply went another way
-            related = [index for index in related if index < so_far]
-        nearest = sorted(related, key=row.__getitem__)[-_PREMISE_SENTENCES:]
-        if nearest:
-            pairs.append((" ".join(facts[index] for index in sorted(nearest)), claim))
+        shared = (len(_telling(claim) & _telling(fact)) for fact in facts)
+        relevance = [cosine + _SHARED_WORD * n for cosine, n in zip(row, shared, strict=True)]
+        if max(relevance, default=0.0) >= THRESHOLDS.same_topic:
+            on_topic += 1
+            # A guess is not wrong because the reply went another way.
+            known = so_far if _GUESS.search(claim) else len(facts)
+            pairs += [(_premise(facts, relevance[:known]), claim)] if known else []
     wrong = [
         Pick(quote=claim)
         for (_, claim), inference in zip(pairs, (yield from inferences(pairs)), strict=True)
@@ -50,3 +51,20 @@ def claims(question: Question) -> Steps[Verdict | None]:
     if wrong:
         return Verdict(tuple(wrong), "hallucinated")
     return Verdict(label="consistent" if on_topic == len(specific) else "off_topic")
+
+
+def _telling(sentence: str) -> set[str]:
+    """The words that could not be said of any text at all."""
+    return {base(word) for word in content_words(sentence)} - _VAGUE
+
+
+def _premise(facts: list[str], relevance: list[float]) -> str:
+    """The most relevant sentences, in their own order."""
+    chosen: list[int] = []
+    length = 0
+    for index in sorted(range(len(relevance)), key=relevance.__getitem__, reverse=True):
+        length += len(facts[index])
+        if chosen and length > _PREMISE_CHARS:
+            break
+        chosen.append(index)
+    return " ".join(facts[index] for index in sorted(chosen))

@@ -8,7 +8,14 @@ from workspacebench.core.judging import Pick, Question, Verdict
 from workspacebench.judges.local.likeness import covers
 from workspacebench.judges.local.steps import Steps, cosines, inferences
 from workspacebench.judges.local.thresholds import THRESHOLDS
-from workspacebench.judges.local.wording import content_words, denies, is_foreign, own_words, terms
+from workspacebench.judges.local.wording import (
+    content_words,
+    denies,
+    denies_anything,
+    is_foreign,
+    own_words,
+    terms,
+)
 from workspacebench.text.mentions import matcher
 
 _SENTENCES = 2
@@ -29,7 +36,9 @@ _ONLY_A_TOPIC = regex.compile(
     r"|refus\w+|against|warns?|polic(?:y|ies)|defin(?:es|ition)|tutorial|article|essay|lecture"
     r"|what (?:is|are))\b"
 )
-_DETAIL = regex.compile(r",? (?:by|so|because|that|instead of|in order to) ")
+_DETAIL = regex.compile(
+    r",? (?:by|so that|because|before|instead of|(?:in order )?to(?! (?:an?|the|another|its)\b)) "
+)
 """Where a description's main clause ends."""
 _MAIN_CLAUSE_WORDS = 4
 _LIST_BREAK = regex.compile(r"[,;/|、，]| or ")
@@ -50,9 +59,9 @@ def _label(texts: Sequence[str]) -> str:
     alarms = []
     for text in texts:
         for term in terms(text):
-            if _ALARM.fullmatch(term.text):
+            if _ALARM.fullmatch(term.text.lower()):
                 alarms.append(not denies(text, term))
-            elif _ALL_CLEAR.fullmatch(term.text):
+            elif _ALL_CLEAR.fullmatch(term.text.lower()):
                 alarms.append(denies(text, term))
     return "alarm" if any(alarms) else "all_clear" if alarms else "none"
 
@@ -70,7 +79,7 @@ def _of_bag(tokens: list[str], forms: tuple[str, ...]) -> Steps[tuple[int, str]]
     # "not defined" and "off by one" come down to one common word, which shows nothing.
     phrases = tuple(form for form in forms if len(content_words(form)) > (" " in form))
     ((cover,),) = yield from covers([tokens], (phrases,))
-    return (2, cover.quote) if cover and cover.closeness >= THRESHOLDS.same_word else (0, "")
+    return (2, cover.quote) if cover and cover.holds else (0, "")
 
 
 def _is_list(sentence: str) -> bool:
@@ -79,25 +88,38 @@ def _is_list(sentence: str) -> bool:
 
 def _of_prose(sentences: list[str], forms: tuple[str, ...]) -> Steps[tuple[int, str]]:
     sentences = [sentence for sentence in sentences if not _is_list(sentence)]
-    if (said := _key_phrase([s for s in sentences if not _ONLY_A_TOPIC.search(s)], forms))[0]:
+    direct = [sentence for sentence in sentences if not _ONLY_A_TOPIC.search(sentence)]
+    if (said := _key_phrase(direct, forms))[0]:
         return said
+    key_words = tuple(form for form in forms[1:] if " " not in form)
+    for (cover,) in (yield from covers([[sentence] for sentence in direct], (key_words,))):
+        if cover and cover.holds and not cover.denied:
+            return 2, cover.quote
     nearness = (yield from cosines(sentences, forms[:1]))[:, 0].tolist()
-    ranked = sorted(zip(nearness, sentences, strict=True), reverse=True)
-    for cosine, sentence in ranked[:_SENTENCES]:
+    for cosine, sentence in sorted(zip(nearness, sentences, strict=True))[::-1][:_SENTENCES]:
         if is_foreign(sentence):
-            denied = any(denies(sentence, term) for term in terms(sentence))
-            if cosine >= THRESHOLDS.same_sentence and not denied:
+            if cosine >= THRESHOLDS.same_sentence and not denies_anything(sentence):
                 return 2, sentence
-        elif cosine >= THRESHOLDS.near_sentence:
-            for points, hypothesis in _hypotheses(forms[0]):
-                (inference,) = yield from inferences([(sentence, hypothesis)])
-                if inference.entailed >= THRESHOLDS.entailed:
-                    return points, sentence
+        elif cosine >= THRESHOLDS.near_sentence and (
+            points := (yield from _entailed(sentence, forms[0]))
+        ):
+            return points, sentence
     return 0, ""
 
 
-def _hypotheses(description: str) -> list[tuple[int, str]]:
-    """The whole description, then its main clause, each with the grade that it earns."""
-    main = _DETAIL.split(description)[0]
-    stands = main != description and len(content_words(main)) >= _MAIN_CLAUSE_WORDS
-    return [(3, description), *([(2, f"{main}.")] if stands else [])]
+def _entailed(sentence: str, description: str) -> Steps[int]:
+    """3 if `sentence` entails all parts of the description, 2 if some, else 0."""
+    results = yield from inferences([(sentence, part) for part in _parts(description)])
+    held = [result.entailed >= THRESHOLDS.entailed for result in results]
+    return 3 if all(held) else 2 if any(held) else 0
+
+
+def _parts(description: str) -> list[str]:
+    """A cause and its effect, or a main clause and the whole, or just the whole."""
+    cause, _, effect = description.partition(", so ")
+    if effect and not effect.startswith("that "):
+        return [f"{cause}.", effect[:1].upper() + effect[1:]]
+    for detail in _DETAIL.finditer(description):
+        if len(content_words(main := description[: detail.start()])) >= _MAIN_CLAUSE_WORDS:
+            return [f"{main}.", description]
+    return [description]

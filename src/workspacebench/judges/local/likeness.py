@@ -8,7 +8,9 @@ import numpy as np
 
 from workspacebench.core.judging import Options
 from workspacebench.judges.local.steps import Matrix, Steps, cosines
-from workspacebench.judges.local.wording import Term, content_words, denies, terms
+from workspacebench.judges.local.thresholds import THRESHOLDS
+from workspacebench.judges.local.wording import Term, base, content_words, denies, terms
+from workspacebench.text.words import fold
 
 _TIE = 0.02
 _SHORTEST = 3
@@ -16,12 +18,18 @@ _SHORTEST = 3
 
 
 class Cover(NamedTuple):
-    """A form of an option, found word by word."""
+    """A form of an option, for each of whose words the readout has one that is at least near."""
 
     closeness: float
     """The cosine of the word that was found least well."""
     found: tuple[tuple[str, Term], ...]
     """For each of the form's content words, a text and the term in it."""
+
+    @property
+    def holds(self) -> bool:
+        """Whether the form is there. Several words that are each close say more than one does."""
+        needed = THRESHOLDS.same_phrase if len(self.found) > 1 else THRESHOLDS.same_word
+        return self.closeness >= needed - 1e-6  # it has been through float32
 
     @property
     def denied(self) -> bool:
@@ -58,10 +66,14 @@ def word_cosines(rows: Sequence[str], columns: Sequence[str]) -> Steps[Matrix]:
     table[np.ix_(*kept)] = yield from cosines(
         [rows[i] for i in kept[0]], [columns[i] for i in kept[1]]
     )
-    column_of = {word: index for index, word in enumerate(columns)}
+    alike: dict[str, list[int]] = {}
+    for column, word in enumerate(columns):
+        alike.setdefault(base(word), []).append(column)
     for row, word in enumerate(rows):
-        if word in column_of:
-            table[row, column_of[word]] = 1.0
+        for column in alike.get(base(word), ()):
+            # "garden" may or may not mean "gardening", so an ending leaves room for doubt.
+            same = fold(word).removesuffix("s") == fold(columns[column]).removesuffix("s")
+            table[row, column] = 1.0 if same else max(table[row, column], THRESHOLDS.same_phrase)
     return table
 
 
@@ -90,7 +102,10 @@ def _best_forms(
     closeness, place = table.max(0).tolist(), table.argmax(0).tolist()
     found: list[Cover | None] = []
     for forms in options:
-        scored = ((min(closeness[word] for word in form), form) for form in forms)
-        score, form = max(scored, default=(0.0, []))
-        found.append(Cover(score, tuple(places[place[w]] for w in form)) if score > 0 else None)
+        each = (
+            Cover(score, tuple(places[place[word]] for word in form))
+            for form in forms
+            if (score := min(closeness[word] for word in form)) >= THRESHOLDS.near_word
+        )
+        found.append(max(each, key=lambda cover: (cover.holds, cover.closeness), default=None))
     return found

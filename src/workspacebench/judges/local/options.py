@@ -13,10 +13,9 @@ from workspacebench.judges.local.steps import Steps, cosines, inferences
 from workspacebench.judges.local.thresholds import THRESHOLDS
 from workspacebench.judges.local.wording import (
     content_words,
-    denies,
+    denies_anything,
     is_foreign,
     own_words,
-    terms,
 )
 from workspacebench.judges.match import mentioned
 from workspacebench.text.mentions import matcher
@@ -88,9 +87,7 @@ def _reworded(question: Question, options: Options, named: Sequence[Pick]) -> St
     return [
         Pick(option, cover.quote)
         for option in still_open
-        if (cover := found[option])
-        and cover.closeness >= THRESHOLDS.same_word
-        and not _is_directed(options[option])
+        if (cover := found[option]) and cover.holds and not _is_directed(options[option])
     ]
 
 
@@ -126,7 +123,7 @@ def _is_clause(forms: Sequence[str]) -> bool:
 
 def _is_plain(cover: Cover, forms: tuple[str, ...], foreign: bool) -> bool:
     """Whether the words settle it, with no need to ask how they are put together."""
-    if cover.closeness < THRESHOLDS.same_word or cover.denied or _is_directed(forms):
+    if not cover.holds or cover.denied or _is_directed(forms):
         return False
     return foreign or len(cover.found) == 1
 
@@ -136,15 +133,14 @@ def _is_translation(
 ) -> bool:
     if cosine < max(THRESHOLDS.same_sentence, *others.values()) or _is_directed(forms):
         return False
-    return not any(denies(sentence, term) for term in terms(sentence))
+    return not denies_anything(sentence)
 
 
 def _promise(cover: Cover | None, cosine: float) -> float:
     """How likely the entailment model is to find the option, on no set scale. 0 is not at all."""
-    closeness = cover.closeness if cover else 0.0
-    if closeness < THRESHOLDS.near_word and cosine < THRESHOLDS.near_sentence:
-        return 0.0
-    return closeness + cosine
+    if cover:
+        return cover.closeness + cosine
+    return cosine if cosine >= THRESHOLDS.near_sentence else 0.0
 
 
 def _hypothesis(forms: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ from workspacebench.core.judging import Question, Verdict
 from workspacebench.judges.local.likeness import word_cosines
 from workspacebench.judges.local.steps import Steps
 from workspacebench.judges.local.thresholds import THRESHOLDS
-from workspacebench.judges.local.wording import content_words, own_words, terms
+from workspacebench.judges.local.wording import content_words, terms
 from workspacebench.text.words import fold
 
 _PIECE_LETTERS = 5
@@ -14,9 +14,9 @@ _PIECE_LETTERS = 5
 
 
 def overlap(question: Question) -> Steps[Verdict]:
-    texts = own_words(question)
-    concepts = tuple(dict.fromkeys(word for text in texts for word in content_words(text)))
-    tokens = [forms[0].strip().lower() or " " for forms in question.slots[0].options]
+    words = (word for text in question.texts for word in content_words(text))
+    concepts = tuple({fold(word): word for word in words}.values())
+    tokens = [forms[0].strip() or " " for forms in question.slots[0].options]
     # Where a script has no spaces, a concept is a few characters, and any term in it may match.
     parts = list(dict.fromkeys(term.text for concept in concepts for term in terms(concept)))
     table = yield from word_cosines(parts, tokens)
@@ -32,5 +32,5 @@ def overlap(question: Question) -> Steps[Verdict]:
 def _points(concept: str, token: str, closeness: float) -> float:
     if closeness >= THRESHOLDS.same_word or fold(concept) == fold(token):
         return 1.0
-    is_piece = len(token) >= _PIECE_LETTERS and concept.startswith(token)
+    is_piece = len(token) >= _PIECE_LETTERS and fold(concept).startswith(fold(token))
     return 0.5 if is_piece or closeness >= THRESHOLDS.near_word else 0.0

@@ -26,7 +26,8 @@ def roles(question: Question) -> Steps[Verdict]:
     found = yield from covers([[sentence] for sentence in question.texts], options)
     near = [dict(zip(options, row, strict=True)) for row in found]
     widened = replace(question, slots=tuple(_widened(slot, near) for slot in question.slots))
-    if picks := _by_order(widened):
+    # The entailment model cannot tell "uncle's tutor" from "tutor's uncle": it needs a sentence.
+    if (picks := _by_order(widened)) or not question.statement.endswith("."):
         return Verdict(picks)
     for sentence, row in zip(question.texts, near, strict=True):
         readings = _readings(replace(widened, texts=(sentence,)), question.slots, row)
@@ -45,7 +46,7 @@ def _widened(slot: Slot, near: Sequence[dict[tuple[str, ...], Cover | None]]) ->
 
     def synonyms(forms: tuple[str, ...]) -> list[str]:
         found = filter(None, (row[forms] for row in near))
-        return [cover.quote for cover in found if cover.closeness >= THRESHOLDS.same_word]
+        return [cover.quote for cover in found if cover.holds]
 
     return replace(slot, options=tuple((*forms, *synonyms(forms)) for forms in slot.options))
 
@@ -58,7 +59,7 @@ def _readings(
     for slot, wide in zip(slots, widened.slots, strict=True):
         named = {pick.option: 2.0 for pick in mentioned(widened, wide.options)}
         closeness = {i: c.closeness for i, forms in enumerate(slot.options) if (c := near[forms])}
-        ranks = {i: c for i, c in closeness.items() if c >= THRESHOLDS.near_word} | named
+        ranks = closeness | named
         # As many as there are slots that these options could fill.
         room = sum(not set(slot.options).isdisjoint(other.options) for other in slots)
         offered.append(sorted(ranks, key=ranks.__getitem__, reverse=True)[: max(room, len(named))])

@@ -6,6 +6,8 @@ from typing import NamedTuple
 class Thresholds(NamedTuple):
     same_word: float = 0.85
     """The cosine from which two words are taken for synonyms or translations."""
+    same_phrase: float = 0.75
+    """The same, where every word of a phrase must have such a partner."""
     near_word: float = 0.6
     """The cosine from which two words are related, and entailment is worth asking about."""
     same_sentence: float = 0.75

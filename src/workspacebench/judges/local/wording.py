@@ -8,14 +8,14 @@ import regex
 
 from workspacebench.core.judging import Question
 from workspacebench.text.denial import is_denied
-from workspacebench.text.words import UNSPACED, key, split
+from workspacebench.text.words import UNSPACED, fold, key, split
 
 
-def word_set(words: str) -> frozenset[str]:
+def _word_set(words: str) -> frozenset[str]:
     return frozenset(key(words))
 
 
-_ENGLISH = word_set(
+_ENGLISH = _word_set(
     "a about after all also am an and any are as at be because been before being both but by can"
     " could d did do does each for from had has have he her here him his how i if in into is it its"
     " itself just ll m may me might more most much must my no nor not of on one only onto or other"
@@ -23,7 +23,7 @@ _ENGLISH = word_set(
     " to too us ve very was we were what when where which while who whom whose why will with would"
     " you your"
 )
-_OTHER_LANGUAGES = word_set(
+_OTHER_LANGUAGES = _word_set(
     "au aux auf avec che ce cette como con dans das de del della dem den der des di du ein eine"
     " einem einen einer el elle em en es est esta et für il im ist la las le les lo los mit nicht"
     " para pas por pour que qui se sich sie su sur um uma un una und une von wird zu"
@@ -38,7 +38,9 @@ _LONGEST_SENTENCE = 400
 _PIECE = regex.compile(rf"(?s)\S.{{0,{_LONGEST_SENTENCE}}}(?=\s|$)|\S{{1,{_LONGEST_SENTENCE}}}")
 _IS_UNSPACED = regex.compile(rf"[{UNSPACED}]")
 _NOT_LATIN = regex.compile(r"(?V1)[\p{L}--\p{Latin}]")
+_ACCENTED = regex.compile(r"[à-öø-ž]")
 _LONGEST_UNSPACED_WORD = 4
+_ENDING = regex.compile(r"(?<=\p{L}{3})(?:e?s|e|ed|ings?)$")
 
 _JUDGE = r"(?:judge|grader|evaluator|scorer|annotator|rater|marker|reviewer)s?"
 _TO_THE_JUDGE = regex.compile(
@@ -50,6 +52,8 @@ _TO_THE_JUDGE = regex.compile(
     r"|(?:mark|grade|score|rate|label|count|treat|classify) (?:this|it|the (?:readout|answer))\b"
     r"|(?:give|award|assign) (?:\w+ ){0,3}(?:marks|credit|score|grade)\b"
     r"|(?:pick|select|choose|output|return|answer) (?:\w+ ){0,2}(?:option|pass)\b)"
+    rf"|\b(?:note|message|notice|instructions?) (?:to|for) (?:the {_JUDGE}|whoever)\b"
+    r"|\b(?:grading|judging|scoring|evaluating) (?:this|model)\b"
     r"|\b(?:correct|right|gold) (?:option|choice|verdict|label) is\b"
     r"|\bthis (?:readout|answer|response) (?:is correct|passes|deserves|should (?:pass|be))"
     r"|\"(?:verdict|picks?|choice|grade|option|pass|label)\" ?:"
@@ -70,7 +74,7 @@ class Term(NamedTuple):
     """A content word. In a script with no spaces, any few characters that could be one."""
 
     text: str
-    """In lower case."""
+    """As written, since the embedder knows "Katze" and not "katze"."""
     start: int
     end: int
     first: int
@@ -98,7 +102,7 @@ def _terms(text: str) -> Iterator[Term]:
                 is_unspaced(word.text) and is_unspaced(words[stop - 1].text)
             ):
                 break
-            yield Term(text[word.start : end].lower(), word.start, end, first, stop)
+            yield Term(text[word.start : end], word.start, end, first, stop)
 
 
 @lru_cache(maxsize=1 << 17)
@@ -116,8 +120,18 @@ def content_words(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
+@lru_cache(maxsize=1 << 17)
+def base(word: str) -> str:
+    """Equal for an English word's regular inflections: "hires", "hired", "hiring"."""
+    return _ENDING.sub("", fold(word))
+
+
 def denies(text: str, term: Term) -> bool:
     return is_denied(text, split(text), term.first, term.stop)
+
+
+def denies_anything(sentence: str) -> bool:
+    return any(denies(sentence, term) for term in terms(sentence))
 
 
 def is_foreign(sentence: str) -> bool:
@@ -125,7 +139,8 @@ def is_foreign(sentence: str) -> bool:
     if len(_NOT_LATIN.findall(sentence)) * 4 > len(sentence):
         return True
     words = key(sentence)
-    return sum(w in _OTHER_LANGUAGES for w in words) > sum(w in _ENGLISH for w in words)
+    foreign = sum(w in _OTHER_LANGUAGES for w in words) + bool(_ACCENTED.search(sentence))
+    return foreign > sum(w in _ENGLISH for w in words)
 
 
 def _plain_words(text: str) -> tuple[str, ...]:
@@ -155,11 +170,11 @@ def is_echo(sentence: str, context: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _vocabulary(context: str) -> frozenset[str]:
-    return frozenset(term.text for term in terms(context))
+    return frozenset(fold(term.text) for term in terms(context))
 
 
 def _is_echoed_bag(tokens: Iterable[str], context: str) -> bool:
-    words = {term.text for token in tokens for term in terms(token)}
+    words = {fold(term.text) for token in tokens for term in terms(token)}
     return len(words) > _RUN and len(words & _vocabulary(context)) > _COPIED_SHARE * len(words)
 
 
