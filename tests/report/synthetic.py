@@ -54,6 +54,7 @@ def results(family, nets, *, extras=None, config=None, clusters=None, kind="toke
         fields = {"status": "not_measurable", "reason": "too few", "provisional": provisional}
     settings = {"model": "org/tiny", "judge": "match", "bank_hash": f"{family}{len(rows)}"}
     settings |= {"group": declared.group, "rule": declared.rule.kind, "layers": LAYERS}
+    judged = (extras or {}).get("status") != "not_judged"
     return Results(
         family=family,
         complete=True,
@@ -63,7 +64,7 @@ def results(family, nets, *, extras=None, config=None, clusters=None, kind="toke
         numbers=Numbers(
             metric="hallucination_rate" if family == "hallucination" else "pass_rate",
             higher_is_better=family != "hallucination",
-            value=value if len(rows) >= MIN_ITEMS else None,
+            value=value if len(rows) >= MIN_ITEMS and judged else None,
             ci95=stats.wilson(value * len(rows), len(rows)),
             extras=Extras(**fields | (extras or {})),
         ),

@@ -74,3 +74,16 @@ def test_unlike_results_are_noted(tmp_path):
     assert found["Unequal tries"].cases == ["typo: a 3 cells an item, b 11"]
     assert found["Ungated items"].cases == ["c on typo: no gate recorded"]
     assert found["Few items"].cases == ["typo: n 30"]
+
+
+def test_floors_are_said_to_be_cleared_only_where_they_were_measured(tmp_path):
+    low, high = ({"floors": {"final_layer": {"net": net}}} for net in (0.1, 0.9))
+    scored = [
+        results("typo", hits(60, 100), extras=low),
+        results("poetry", hits(60, 100), extras=high),
+    ]
+    title = "Overall, on org/tiny"
+    assert "clears its floors: 1 of 2" in noted(tmp_path / "all", a=scored)[title].text
+    found = noted(tmp_path / "some", a=[*scored, results("multihop", hits(60, 100))])
+    assert "floors" not in found[title].text
+    assert found["No floors"].cases == ["multihop: no floor was measured"]

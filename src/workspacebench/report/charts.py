@@ -21,6 +21,8 @@ SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down"
 FEW_READERS = 5
 """With more, intervals side by side and bands cannot be told apart."""
 _BARS = "Bars: 95% intervals."
+_ROW = 14
+"""Pixels between two readers of one family."""
 _GREY = "#767676"
 _NET = "net (pass rate less foil rate)"
 _TEXT = {"labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal", "labelLimit": 240}
@@ -57,8 +59,10 @@ class Figure:
 
 def _figure(name: str, caption: str, chart: Any, data: Sequence[Datum]) -> Figure:
     """Charts are built on a named source, which spares altair a check of every datum."""
-    spec = chart.to_dict(validate=False) | {"config": _STYLE, "datasets": {"rows": list(data)}}
-    return Figure(name, caption, spec)
+    datasets = {"rows": list(data), "zero": [{"zero": 0}]}
+    return Figure(
+        name, caption, chart.to_dict(validate=False) | {"config": _STYLE, "datasets": datasets}
+    )
 
 
 def _base() -> alt.Chart:
@@ -71,7 +75,7 @@ def _point(name: str, number: float | None, interval: Interval | None) -> Datum:
 
 
 def _zero() -> Any:
-    return alt.Chart(alt.InlineData([{}])).mark_rule(color=_GREY, aria=False).encode(x=alt.datum(0))
+    return alt.Chart(alt.NamedData("zero")).mark_rule(color=_GREY, aria=False).encode(x="zero:Q")
 
 
 def _by(field: str, names: Sequence[str], shown: Sequence[Datum]) -> dict[str, Any]:
@@ -111,6 +115,8 @@ def overall(evaluation: Evaluation, ranking: Ranking) -> Figure:
     ]
     data = [*({**datum, "label": figure(datum["net"])} for datum in readers), *groups]
     style = _by("kind", list(KINDS.values()), readers)
+    if len({datum["kind"] for datum in readers}) == 1:
+        style = {"color": _by("reader", evaluation.readers, readers)["color"].legend(None)}
     order = [datum["reader"] for datum in readers]
     rows = _base().encode(
         y=alt.Y("reader:N", title=None)
@@ -128,7 +134,11 @@ def overall(evaluation: Evaluation, ranking: Ranking) -> Figure:
         scored.mark_rule(size=2).encode(x="net_low:Q", x2="net_high:Q", color=style["color"]),
         scored.mark_point(size=90).encode(x=x, **style),
         scored.mark_text(dy=-11, fontSize=11).encode(x="net:Q", text="label:N"),
-    ).properties(width=320, height=alt.Step(32), title=_title("Overall net", [ranking.model], key))
+    ).properties(
+        width=380,
+        height=alt.Step(32 if len(readers) > FEW_READERS else 44),
+        title=_title("Overall net", [ranking.model], key),
+    )
     caption = f"Mean net over {ranking_basis(ranking)}, with 95% intervals."
     return _figure("overall", caption + " Grey ticks are the groups." * bool(groups), chart, data)
 
@@ -206,13 +216,13 @@ def _dots(evaluation: Evaluation, data: Sequence[Datum], axis: str) -> alt.Layer
         yOffset=alt.YOffset("reader:N").scale(domain=order, type="point", padding=1),
     )
     layers = [
+        rows.mark_rule(color="#dedede", size=_ROW).encode(x="floor:Q", x2=alt.datum(0)),
         _zero(),
-        rows.mark_tick(color="#444", size=11, thickness=1.5).encode(x="floor:Q"),
-        rows.mark_rule(size=1.5).encode(x="x_low:Q", x2="x_high:Q", color=style["color"]),
-        rows.mark_point(size=55).encode(x=alt.X("x:Q", title=axis).axis(tickCount=5), **style),
+        rows.mark_rule(size=2).encode(x="x_low:Q", x2="x_high:Q", color=style["color"]),
+        rows.mark_point(size=70).encode(x=alt.X("x:Q", title=axis).axis(tickCount=5), **style),
     ]
-    height = len({datum["family"] for datum in data}) * max(26, 11 * len(readers) + 11)
-    return alt.LayerChart(layer=layers, width=340, height=height)
+    height = len({datum["family"] for datum in data}) * _ROW * (len(readers) + 1)
+    return alt.LayerChart(layer=layers, width=380, height=height)
 
 
 def _heat(evaluation: Evaluation, data: Sequence[Datum]) -> alt.LayerChart:
@@ -240,7 +250,12 @@ def _by_family(
         return None
     few = len({datum["reader"] for datum in data}) <= FEW_READERS
     floors = few and any(datum.get("floor") is not None for datum in data)
-    key = _BARS * few + " Ticks: the highest floor." * floors
+    extras = {entry: entry.results.numbers.extras for entry in points}
+    sizes = sorted(
+        {x.n_steered if name == "steered" else e.results.n_items for e, x in extras.items()}
+    )
+    key = f"{sizes[0]}{f' to {sizes[-1]}' * (len(sizes) > 1)} items a family."
+    key += f" {_BARS}" * few + " Grey: the highest floor." * floors
     title = _title(f"{name.capitalize()} by family", [entry.model for entry in points], key)
     chart = (_dots(evaluation, data, axis) if few else _heat(evaluation, data)).properties(
         title=title
@@ -289,9 +304,9 @@ def net_by_layer(evaluation: Evaluation) -> Figure | None:
     x = alt.X("layer:Q", title="layer").scale(zero=False, nice=False, padding=8)
     # The page dims the marks whose description is not the chosen reader.
     base = _base().encode(x=x.axis(tickCount=5, tickMinStep=1, grid=False), description="reader:N")
-    y = alt.Y("y:Q", title="net").axis(tickCount=4)
+    y = alt.Y("y:Q", title="net").scale(nice=False, padding=4).axis(tickCount=4)
     colour = style["color"]
-    band = base.mark_area(opacity=0.13).encode(y="y_low:Q", y2="y_high:Q", color=colour)
+    band = base.mark_area(opacity=0.11).encode(y="y_low:Q", y2="y_high:Q", color=colour)
     names = [*map(printable, evaluation.readers)]
     dashes = [[1, 0] if place < len(PALETTE) else [4, 2] for place in range(len(names))]
     dash = alt.StrokeDash("reader:N", legend=None).scale(domain=names, range=dashes)
@@ -315,7 +330,7 @@ def net_by_layer(evaluation: Evaluation) -> Figure | None:
         )
     )
     caption = "Net when only one layer is read" + (", with 95% intervals." if few else ".")
-    caption += " A family's own score counts any layer, so it can lie above every point."
+    caption += " A family's own score counts any layer, for golds and foils alike."
     caption += " Readers after the seventh are dashed." * (len(names) > len(PALETTE))
     return _figure("net-by-layer", caption, chart, data)
 

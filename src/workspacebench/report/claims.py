@@ -12,7 +12,7 @@ from workspacebench.core.results import MIN_ITEMS
 from workspacebench.report.aggregate import Ranking, hallucination_rates, mismatch, uncleared
 from workspacebench.report.evaluation import Evaluation
 from workspacebench.report.sources import Entry
-from workspacebench.report.tabular import ranking_basis, rungs
+from workspacebench.report.tabular import cleared, has_floors, ranking_basis, rungs
 from workspacebench.report.wording import bounds, count, estimate, figure, listing, state
 
 FEW_ITEMS = 50
@@ -34,6 +34,10 @@ def lead(evaluation: Evaluation, ranking: Ranking) -> str:
     """The answer to which reader is best, with what it costs in hallucination."""
     readers = [score.reader for score in ranking.readers]
     rates, parts = hallucination_rates(evaluation.entries, readers), [_ahead(evaluation, ranking)]
+    if has_floors(evaluation, ranking):
+        parts.append(
+            f"Families in which it clears its floors: {cleared(evaluation, ranking.readers[0])}."
+        )
     if own := rates.get(readers[0]):
         parts.append(f"Its hallucination rate is {estimate(own.value, own.ci95)}.")
     lowest = min(rates, key=lambda reader: rates[reader].value or 0.0, default=readers[0])
@@ -130,6 +134,12 @@ def _easy_rung(entry: Entry) -> str:
     return f"rung {rungs(entry)}" * easy
 
 
+def _no_floors(entry: Entry) -> str:
+    numbers = entry.results.numbers
+    lacking = _measured(entry) and numbers.extras.net is not None and not numbers.extras.floors
+    return "no floor was measured" * lacking
+
+
 def _ungated(entry: Entry) -> str:
     return "no gate recorded" * (not entry.results.config.gated)
 
@@ -223,6 +233,7 @@ _CHECKS: list[tuple[Callable[[Entry], str], Note]] = [
         _steering_failed,
         Note("limit", "Steering is not measurable", "A step of the intervention failed."),
     ),
+    (_no_floors, Note("limit", "No floors", "These scores were held against 0 alone.")),
     (
         _few_items,
         Note(
@@ -311,7 +322,7 @@ def _across_readers(evaluation: Evaluation) -> list[Note]:
 def _absent(evaluation: Evaluation) -> Iterator[Note]:
     if all(results.numbers.extras.steered is None for results in evaluation.results):
         text = "Without steering, a reader that recovers the prompt and solves it again scores "
-        text += "like one that reads the workspace. `wsb run --steer` tells them apart."
+        text += "like one that reads the workspace. A run with --steer tells them apart."
         yield Note("limit", "No steered score", text)
     unrated = [r for r in evaluation.readers if not hallucination_rates(evaluation.entries, [r])]
     if unrated:

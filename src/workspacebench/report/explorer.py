@@ -131,6 +131,7 @@ def _decision(decision: Decision) -> Json:
         "control": item.control,
         "gold": [unit.forms[0] for unit in item.units],
         "aliases": [form for unit in item.units for form in unit.forms[1:]],
+        "gist": (item.text or item.prompt).strip().rpartition("\n")[2][:80],
         "tokens": decision.tokens,
         "sites": decision.positions,
         "prompt": "" if decision.tokens else f"{item.prompt}\n{item.assistant}".strip("\n"),

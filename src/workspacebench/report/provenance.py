@@ -57,7 +57,9 @@ def _origin(entries: Sequence[Entry]) -> Origin:
     )
     header = ["family", "hash of the items", "layers", "judge model", "prompt version"]
     return Origin(
-        title=f"Run {entries[0].folder.path.name}" if run else f"Readouts of {entries[0].reader}",
+        title=f"Folder: {entries[0].folder.path.name}"
+        if run
+        else f"Readouts of {entries[0].reader}",
         command=printable(run.command) if run else "",
         facts=Table("Settings", ["", ""], [[Cell(k), Cell(v)] for k, v in facts.items() if v]),
         banks=Table("By family", header, [[*map(Cell, line)] for line in banks]),

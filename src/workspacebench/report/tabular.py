@@ -12,6 +12,7 @@ from workspacebench.report.aggregate import (
     has_figures,
     highest_floor,
     is_hallucination,
+    uncleared,
 )
 from workspacebench.report.formats import Cell, Table, Value
 from workspacebench.report.sources import Entry
@@ -80,11 +81,12 @@ def rungs(entry: Entry) -> str:
 def net_cell(results: Results | None) -> Cell:
     if results is None or state(results) != "measured":
         return Cell(STATES[state(results)], state(results))
-    return Cell(estimate(results.numbers.extras.net, results.numbers.extras.net_ci95))
+    extras = results.numbers.extras
+    return Cell(estimate(extras.net, extras.net_ci95) + "†" * bool(uncleared(results)))
 
 
 def value_cell(results: Results | None) -> Cell:
-    """An incomplete result gives its bounds. Any other figure that is no result is in parentheses."""
+    """An incomplete result gives its bounds. Other figures that are no result get parentheses."""
     status = state(results)
     if results and status == "incomplete":
         return Cell(bounds(results.numbers.extras.bounds), status)
@@ -140,8 +142,8 @@ def overall_lines(score: Overall) -> list[str]:
         lines = [
             f"Overall net {estimate(score.net, score.ci95)} on "
             f"{count(len(score.families), 'family')}. Worst group: {worst_group(score)}.",
-            f"Groups: {groups}.",
         ]
+        lines += [f"Groups: {groups}."] * (len(score.groups) > 1)
     return lines + ([f"Left out: {left_out(score.excluded)}."] if score.excluded else [])
 
 
@@ -153,7 +155,7 @@ def _why(entry: Entry) -> str:
 def reader_table(evaluation: "Evaluation", reader: str) -> Table:
     entries = {family: evaluation.entry(reader, family) for family in evaluation.families}
     found = [entry for entry in entries.values() if entry]
-    header = ["family", "net [95%]", "value", "top floor", "n", "rung"]
+    header = ["family", "net [95%]", "value", "its floor", "n", "rung"]
     rows = [_family_row(family, entry) for family, entry in entries.items()]
     models = ", ".join(dict.fromkeys(entry.model for entry in found if entry.model))
     lower = [entry.family for entry in found if not entry.results.numbers.higher_is_better]
@@ -161,6 +163,7 @@ def reader_table(evaluation: "Evaluation", reader: str) -> Table:
     notes += [
         _why(entry) for entry in found if len(found) == 1 and entry.results.numbers.extras.reason
     ]
+    notes += ["† It does not clear 0 or a floor."] * any(uncleared(e.results) for e in found)
     notes += overall_lines(evaluation.overall(reader))
     return Table(f"{reader} on {models}" if models else reader, header, rows, notes)
 
@@ -198,6 +201,17 @@ def _hallucination_cells(evaluation: "Evaluation", ranking: Ranking) -> list[Cel
     return cells
 
 
+def has_floors(evaluation: "Evaluation", ranking: Ranking) -> bool:
+    found = (evaluation[s.reader, family] for s in ranking.readers for family in ranking.families)
+    return all(results.numbers.extras.floors for results in found)
+
+
+def cleared(evaluation: "Evaluation", score: Overall) -> str:
+    """In how many of its families a reader clears 0 and each floor that was measured."""
+    clear = sum(not uncleared(evaluation[score.reader, family]) for family in score.families)
+    return f"{clear} of {len(score.families)}"
+
+
 def ranking_basis(ranking: Ranking) -> str:
     families = count(len(ranking.families), "family")
     several = len(ranking.readers) > 1
@@ -206,10 +220,12 @@ def ranking_basis(ranking: Ranking) -> str:
 
 def ranking_table(evaluation: "Evaluation", ranking: Ranking, groups: bool = False) -> Table:
     scores = ranking.readers
+    floored = has_floors(evaluation, ranking)
     columns = {
         "reader": [Cell(score.reader) for score in scores],
         "kind": [Cell(evaluation.kind(score.reader)) for score in scores if groups],
         "net [95%]": [Cell(estimate(score.net, score.ci95)) for score in scores],
+        "clears floors": [Cell(cleared(evaluation, score)) for score in scores if floored],
         "hallucination": _hallucination_cells(evaluation, ranking),
         "worst group": [Cell(worst_group(score)) for score in scores],
     }

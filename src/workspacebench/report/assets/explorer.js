@@ -91,10 +91,9 @@ function tally(item) {
 }
 
 function listEntry(item) {
-  const prompt = promptOf(item).trim();
   const button = element("button", "",
     element("span", "line", element("b", "", shown(item.gold?.join(", ") || item.id)), element("span", "tally", tally(item))),
-    element("span", "small", shown(prompt.length > 44 ? `…${prompt.slice(-44)}` : prompt)),
+    element("span", "small", shown(item.gist ?? "")),
     element("span", "small", shown(`${item.shelf.label} · ${item.id}`)));
   button.tabIndex = -1;
   button.onclick = () => choose(item, button);
@@ -208,7 +207,7 @@ function readerCard(item, place, name, grids) {
   const plain = grids[""] ? [[steered.length ? "Unsteered" : "", grids[""], item.verdicts?.[place]?.quotes ?? []]] : [];
   const views = [...plain, ...steered].map(([title, cells, quotes]) => element("div", "",
     title && element("p", "", element("b", "", title)), gridView(item, cells, quotes, bag, `${title} readouts of ${shown(name)}`)));
-  return element("div", steered.length ? "card wide" : "card", ...verdictView(item, place, name), element("div", "grids", ...views));
+  return element("div", steered.length ? "card wide" : "card", element("div", "", ...verdictView(item, place, name)), element("div", "grids", ...views));
 }
 
 function factsView(item) {
