@@ -34,7 +34,10 @@ class JacobianReader:
     def fit_flops(self, subject: Subject, settings: Settings) -> float:
         options = self._options(settings)
         a_prompt = 2 * sum(p.numel() for p in subject.blocks.parameters()) * options.tokens
-        return float(a_prompt * (6 * options.prompts + subject.width * options.exact_prompts))
+        classes = {type(module).__name__ for module in subject.blocks.modules()}
+        probed = any(kind in name for name in classes for kind in ("DeltaNet", "Experts"))
+        passes = subject.width // 8 if probed else 6  # rough costs of `chained`, in forward passes
+        return float(a_prompt * (passes * options.prompts + subject.width * options.exact_prompts))
 
     def published(self, subject: Subject, settings: Settings) -> str | None:
         """None where the user has said how to fit one."""

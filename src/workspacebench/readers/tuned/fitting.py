@@ -48,7 +48,8 @@ class Translator(nn.Module):
 
     def forward(self, hidden: Tensor) -> Tensor:
         standard = (hidden - self.mean) / (self.spread * len(self.bias) ** 0.5)
-        return hidden + self.spread * (standard @ self.weight.T + self.bias)
+        change: Tensor = self.spread * (standard @ self.weight.T + self.bias)
+        return hidden + change
 
 
 def _layers(subject: Subject, settings: Settings) -> list[int]:
