@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,8 @@ DRAWS = 1000
 _Z = 1.959964
 
 
-class Observation(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Observation:
     """One item's share of a rate. Items of one cluster are resampled together."""
 
     cluster: str
@@ -47,18 +48,20 @@ def _percentiles(draws: NDArray[np.float64]) -> Interval:
 def interval(observations: Sequence[Observation], scale: Interval | None = None) -> Interval | None:
     """Percentile bootstrap over clusters. None with fewer than two, which show no spread.
 
-    Where all clusters agree a bootstrap has no width, though 0 of 24 is no proof of 0. Given the
-    `scale` of the score, the interval is then Wilson's for that many clusters.
+    A bootstrap knows only the outcomes that were seen, though 0 of 24 is no proof of 0. Given the
+    `scale` of the score, the interval is no narrower than Wilson's for clusters that all agree.
     """
     observations = [observation for observation in observations if observation.count]
     if (clusters := len({observation.cluster for observation in observations})) < 2:
         return None
     totals, counts = _resampled(observations, np.random.default_rng(0)).T
     low, high = _percentiles(totals / counts)
-    if scale and math.isclose(low, high, abs_tol=1e-12):
-        unseen = _Z**2 / (clusters + _Z**2)
-        return low + unseen * (scale[0] - low), high + unseen * (scale[1] - high)
-    return low, high
+    if scale is None or (point := rate(observations)) is None:
+        return low, high
+    unseen = _Z**2 / (clusters + _Z**2)
+    reach = scale[1] - max(scale[0], 0)  # from a hit to a miss
+    below, above = min(reach, point - scale[0]), min(reach, scale[1] - point)
+    return min(low, point - unseen * below), max(high, point + unseen * above)
 
 
 def mean_interval(strata: Sequence[Sequence[Observation]]) -> Interval | None:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -23,22 +23,21 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-for place, command in enumerate(
-    [
-        stages.run,
-        banks.list_,
-        readers.read,
-        readers.fit,
-        stages.gate,
-        stages.plan,
-        stages.produce,
-        judging.judge,
-        judging.report,
-        judging.calibrate,
-        banks.lint,
-        banks.draw,
-    ]
-):
+COMMANDS: list[Callable[..., None]] = [
+    stages.run,
+    banks.list_,
+    readers.read,
+    readers.fit,
+    stages.gate,
+    stages.plan,
+    stages.produce,
+    judging.judge,
+    judging.report,
+    judging.calibrate,
+    banks.lint,
+    banks.draw,
+]
+for place, command in enumerate(COMMANDS):
     app.command(command, sort_key=place)
 
 

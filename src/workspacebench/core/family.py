@@ -87,6 +87,8 @@ class Bank:
     family: Family
     items: tuple[Item, ...]
     source: str = "built-in"
+    published: bool = False
+    """It is in a published layout, where positions count the published model's tokens."""
     tokens: Mapping[tuple[str, int], str] = field(default_factory=dict)
     """(id, position) -> the token read there, where the bank records it."""
     reference: tuple[Row, ...] = ()

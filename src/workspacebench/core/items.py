@@ -124,6 +124,8 @@ class Item(Frozen):
     input_ids: tuple[int, ...] = ()
     site: Site | None = None
     """In place of the family's."""
+    layer: int | None = None
+    """Where a published bank scores the item at only one of its family's layers."""
     marks: dict[int, int] = {}
     """For a rollout: each read position, and where in `assistant` its token ends."""
 

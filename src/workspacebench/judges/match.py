@@ -3,14 +3,22 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import regex
+
 from workspacebench.core.judging import Options, Pick, Question, Task, Verdict
 from workspacebench.text.mentions import matcher
-from workspacebench.text.numbers import numbers_in
+from workspacebench.text.numbers import Number, numbers_in
 from workspacebench.text.words import key
 
 VERSION = "match-1"
-_PASSIVE = frozenset({"by"})
-_INVERTING = frozenset({"of"})
+_PASSIVE = frozenset({"by", "from", "por", "par", "von", "vom"})
+_OWNING = frozenset({"'", "的", "has", "whose", "his", "her", "their"})
+_INVERTING = frozenset(
+    {"of", "to", "for", "who", "whom", "de", "del", "du", "di", "della", "von", "des"}
+)
+_LIST_GAP = regex.compile(r"[\s,;、]{0,4}(?:(?:or|and) )?")
+_LONGEST_RUN = 3
+_OUTCOME = regex.compile(r"(?i)\b(?:is|gives|yields|leaves|makes|becomes|comes to) $")
 
 
 class MatchJudge:
@@ -66,13 +74,18 @@ def _sole(question: Question) -> tuple[Pick, ...]:
 
 def _by_order(question: Question) -> tuple[Pick, ...]:
     """Fill a statement's slots from word order. A bag has none, and so binds no roles."""
-    found = {picks for text in question.texts if (picks := _bound(question, text))}
-    if question.bag or len({tuple(pick.option for pick in picks) for picks in found}) != 1:
+    if question.bag:
         return ()
-    return min(found, key=lambda picks: [(pick.denied, pick.quote) for pick in picks])
+    for with_denied in (False, True):
+        found = {picks for text in question.texts if (picks := _bound(question, text, with_denied))}
+        if len({tuple(pick.option for pick in picks) for picks in found}) == 1:
+            return min(found, key=lambda picks: [(pick.denied, pick.quote) for pick in picks])
+        if found:
+            break
+    return ()
 
 
-def _bound(question: Question, text: str) -> tuple[Pick, ...]:
+def _bound(question: Question, text: str, with_denied: bool) -> tuple[Pick, ...]:
     slots = question.slots
     order = sorted(range(len(slots)), key=lambda i: question.statement.find(f"{{{slots[i].role}}}"))
     # span of text -> slot -> its pick, for the first mention of each answer
@@ -80,7 +93,7 @@ def _bound(question: Question, text: str) -> tuple[Pick, ...]:
     for index, slot in enumerate(slots):
         seen: set[int] = set()
         for option, start, end, denied in matcher(slot.options, question.exact).find(text):
-            if option not in seen and not (denied and len(slots) == 2):
+            if option not in seen and (with_denied or not denied):
                 seen.add(option)
                 pick = Pick(option, text[start:end], denied, index)
                 spans.setdefault((start, end), {})[index] = pick
@@ -88,11 +101,33 @@ def _bound(question: Question, text: str) -> tuple[Pick, ...]:
     if len(places) != len(slots):
         return ()
     # "chased by the officer" and "the sister of the landlord" both put the roles the other way.
-    between = set(key(text[places[-2][1] : places[-1][0]]))
-    if between & (_PASSIVE if len(slots) > 2 else _INVERTING):
+    between = key(text[places[-2][1] : places[-1][0]])
+    if len(slots) > 2:
+        inverted = not _PASSIVE.isdisjoint(between)
+    elif (link := next((w for w in between if w in _OWNING | _INVERTING), None)) is None:
+        return ()  # "a sister and a landlord" does not say whose
+    else:
+        inverted = link in _INVERTING
+    if inverted:
         order.reverse()
     picks = [spans[place].get(index) for place, index in zip(places, order, strict=True)]
     return tuple(sorted(filter(None, picks), key=lambda p: p.slot)) if all(picks) else ()
+
+
+def _unlisted(text: str) -> list[Number]:
+    """The numbers that are not in a long run of bare numbers, which presents none of them."""
+    runs: list[list[Number]] = []
+    for number in numbers_in(text):
+        if runs and _LIST_GAP.fullmatch(text, runs[-1][-1].end, number.start):
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return [number for run in runs if len(run) <= _LONGEST_RUN for number in run]
+
+
+def _follows_a_verb(text: str, number: Number) -> bool:
+    """As the 21 does in "tripling 7 yields 21", and the 7 does not."""
+    return _OUTCOME.search(text, max(0, number.start - 16), number.start) is not None
 
 
 def _recalled(question: Question) -> tuple[Pick, ...]:
@@ -100,9 +135,10 @@ def _recalled(question: Question) -> tuple[Pick, ...]:
     counts: Counter[float] = Counter()
     best: dict[float, tuple[tuple[bool, ...], Pick]] = {}
     for text in question.texts:
-        for number in numbers_in(text):
+        for number in _unlisted(text):
             counts[number.value] += 1
-            rank = (number.denied, not number.presented, number.spelled and not question.bag)
+            result = number.presented or _follows_a_verb(text, number)
+            rank = (number.denied, not result, number.spelled and not question.bag)
             if number.value not in best or rank < best[number.value][0]:
                 pick = Pick(quote=text[number.start : number.end], denied=number.denied)
                 best[number.value] = (rank, pick)

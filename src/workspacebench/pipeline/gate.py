@@ -48,6 +48,8 @@ class _Case:
     reason: Reason | None = None
     detail: str = ""
     answer: str = ""
+    short_forms: tuple[str, ...] = ()
+    """One-token aliases. They earn a reader nothing, but still give the gold away."""
 
     def drop(self, reason: Reason, detail: str) -> None:
         self.reason, self.detail = reason, detail
@@ -134,14 +136,14 @@ class Gatekeeper:
             return all(len(encode(gap + each)) > 1 for each in spellings for gap in ("", " "))
 
         for case in cases:
-            units, hidden = [], case.item.hidden
+            units = []
             for unit in case.item.units:
                 long = tuple(filter(is_long, unit.forms)) if unit.multi_token else unit.forms
                 if not long and self.enforce:
                     case.drop("single_token", f"{unit.forms[0]!r} is one token")
-                hidden += tuple(form for form in unit.forms if form not in long)
+                case.short_forms += tuple(form for form in unit.forms if form not in long)
                 units.append(unit.model_copy(update={"forms": long or unit.forms}))
-            case.item = case.item.model_copy(update={"units": tuple(units), "hidden": hidden})
+            case.item = case.item.model_copy(update={"units": tuple(units)})
 
     def _named_in(self, unit: Unit, text: str) -> str | None:
         return first_mention(with_numerals(unit.forms), text, self.family.rule.exact)
@@ -151,7 +153,8 @@ class Gatekeeper:
             text = self.renderer.render(case.item).text
             secret = () if self.family.gate.target_in_prompt else case.item.units
             found = [self._named_in(unit, text) for unit in secret if not unit.own]
-            found.append(first_mention(case.item.hidden, text, self.family.rule.exact))
+            hidden = case.item.hidden + (case.short_forms if secret else ())
+            found.append(first_mention(hidden, text, self.family.rule.exact))
             if word := next(filter(None, found), None):
                 case.drop("leak", f"the prompt holds {word!r}")
 
@@ -239,7 +242,8 @@ class Gatekeeper:
         states = all if self.family.rule.kind == "all_choices" else any
         for case, ids in zip(cases, replies, strict=True):
             text = self.subject.decode(ids)
-            if states(self._named_in(unit, text) for unit in case.item.units):
+            named = states(self._named_in(unit, text) for unit in case.item.units)
+            if named or first_mention(case.short_forms, text, self.family.rule.exact):
                 case.drop("stated", f"it goes on: {text!r}")
 
     def _roll_out(self, cases: list[_Case]) -> None:

@@ -12,8 +12,7 @@ from workspacebench.core.progress import stage
 from workspacebench.core.readouts import Row
 from workspacebench.core.results import Config, FloorName, Results
 from workspacebench.core.runs import Decision, GatedFamily
-from workspacebench.families import catalog
-from workspacebench.families.published import load_banks
+from workspacebench.families import catalog, published
 from workspacebench.judges.match import MatchJudge
 from workspacebench.judges.opening import Judges
 from workspacebench.pipeline.score import score
@@ -25,6 +24,7 @@ from workspacebench.store.runs import RunFolder, read_gate, read_stamp, write_ga
 
 logger = logging.getLogger(__name__)
 _PRODUCED_FLOORS: tuple[FloorName, ...] = ("prompt_only", "final_layer")
+Numbered = list[tuple[int, Row]]
 
 
 def _sheet(rows: Iterable[Row]) -> Sheet:
@@ -86,7 +86,7 @@ def judge_run(
                     gated=gated.gated,
                     reference=context.reference_name,
                 )
-                handed = hand_in(path, exam, _expected(gated, path))
+                handed = hand_in(path, read_rows(path), exam, _expected(gated, path))
                 results = score(exam, handed, judge, config, context.floors if floors else None)
                 write_results(folder.results(reader, family), results)
                 advance(1)
@@ -131,7 +131,8 @@ def _gate_file(given: Submission) -> Path | None:
 
 def _bank(given: Submission) -> Bank:
     if given.bank:
-        banks = load_banks(given.bank, given.family and catalog.family_named(given.family).name)
+        name = given.family and catalog.family_named(given.family).name
+        banks = published.load_banks(given.bank, name)
         if len(banks) > 1:
             raise InputError(f"{given.bank} holds {len(banks)} families; choose with --family")
         return banks[0]
@@ -140,9 +141,20 @@ def _bank(given: Submission) -> Bank:
     return catalog.load_family(given.family)
 
 
-def _as_they_stand(bank: Bank, given: Submission) -> GatedFamily:
+def _lines(path: Path) -> Numbered:
+    if published.holds_records(path):
+        return list(enumerate(published.read_readouts(path), 1))
+    return list(read_rows(path))
+
+
+def _within_sentence(lines: Numbered, bank: Bank) -> Numbered:
+    inside = set(published.within_sentence((row for _, row in lines), bank))
+    return [(line, row) for line, row in lines if row in inside]
+
+
+def _as_they_stand(bank: Bank, given: Submission, lines: Numbered) -> GatedFamily:
     """Every item of the rungs that the file was read on."""
-    read = {row.id for _, row in read_rows(given.readouts)} if not given.bank else set()
+    read = {row.id for _, row in lines} if not given.bank else set()
     rungs = {item.rung for item in bank.items if item.id in read}
     decisions = tuple(
         Decision(
@@ -170,6 +182,7 @@ def _narrowed(gated: GatedFamily, given: Submission) -> GatedFamily:
 def judge_file(given: Submission, judges: Judges, floors: bool, out: Path | None) -> Results:
     """With `out`, the results are saved, beside the items and readouts that a report shows."""
     recorded: dict[tuple[str, int], str] = {}
+    lines = _lines(given.readouts)
     if gate := _gate_file(given):
         logger.info("Scoring the items that %s keeps", gate)
         gated = read_gate(gate)
@@ -178,16 +191,20 @@ def judge_file(given: Submission, judges: Judges, floors: bool, out: Path | None
         context = _context(RunFolder(gate.absolute().parents[1]), gated.family.name)
     else:
         bank = _bank(given)
-        gated, recorded = _as_they_stand(bank, given), dict(bank.tokens)
+        gated, recorded = _as_they_stand(bank, given, lines), dict(bank.tokens)
+        lines = _within_sentence(lines, bank) if bank.published else lines
         context = _Context(_sheet(bank.reference), bank.reference_name, {})
     if given.reference:
         rows = (row for _, row in read_rows(given.reference))
         context = _Context(_sheet(rows), given.reference.name, context.floors)
     expected = replace(_expected(gated, given.readouts), recorded=recorded)
     expected = replace(expected, layers=tuple(sorted(set(given.layers))) or expected.layers)
+    if not expected.layers:
+        own = {d.id: d.item.layer for d in gated.kept if d.item.layer is not None}
+        expected = replace(expected, own_layer=own)
     gated = _narrowed(gated, given)
     exam = exam_of(gated, context.reference)
-    handed = hand_in(given.readouts, exam, expected, given.allow_missing)
+    handed = hand_in(given.readouts, lines, exam, expected, given.allow_missing)
     reader = _reader_name(given, gated.family.name)
     config = Config(
         reader=reader, model=gated.model, gated=gated.gated, reference=context.reference_name

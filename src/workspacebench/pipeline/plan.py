@@ -9,11 +9,12 @@ from workspacebench.core.family import PUBLISHED_DEPTH, Bank, Family, scale_laye
 from workspacebench.core.items import Item, Message, Site
 from workspacebench.core.runs import Decision, GatedFamily
 from workspacebench.families import catalog
-from workspacebench.families.published import load_banks
+from workspacebench.families.published import load_banks, unpinned
 from workspacebench.pipeline import tiers
 from workspacebench.pipeline.settings import Selection
 
 T = TypeVar("T")
+_PUBLISHED_MODEL = "qwen3.6-27b"
 _QUICK_LAYERS = 3
 _QUICK_POSITIONS = 2
 
@@ -42,6 +43,12 @@ def banks_for(selection: Selection) -> list[Bank]:
         if (other := seen.setdefault(bank.family.name, bank)) is not bank:
             raise InputError(f"{other.source} and {bank.source} both declare {bank.family.name}")
     return banks
+
+
+def banks_on(model: str, banks: Sequence[Bank]) -> list[Bank]:
+    """A published bank's token positions hold only on the model that it was made for."""
+    same = _PUBLISHED_MODEL in model.lower()
+    return [unpinned(bank) if bank.published and not same else bank for bank in banks]
 
 
 def check_layers(layers: Sequence[int], depth: int) -> None:
@@ -128,4 +135,6 @@ def ungated_rows(bank: Bank, selection: Selection) -> list[dict[str, Any]]:
     tier = tiers.Tier(selection.tier == "quick", selection.limit, selection.rung, gated=False)
     layers = layers_for(bank.family, PUBLISHED_DEPTH, selection.layers)
     decisions = tiers.select(bank, tier, keep_all)
-    return [plan_row(bank.family, decision.item, layers) for decision in decisions if decision.kept]
+    items = [decision.item for decision in decisions if decision.kept]
+    own = {i.id: [i.layer] for i in items if i.layer is not None and not selection.layers}
+    return [plan_row(bank.family, item, own.get(item.id, layers)) for item in items]

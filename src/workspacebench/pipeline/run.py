@@ -40,7 +40,8 @@ class Run:
     def __init__(
         self, subject: Subject, banks: Sequence[Bank], settings: RunSettings, folder: RunFolder
     ) -> None:
-        self.subject, self.banks, self.settings, self.folder = subject, banks, settings, folder
+        self.subject, self.settings, self.folder = subject, settings, folder
+        self.banks = plan.banks_on(subject.name, banks)
         self.selection = selection = settings.selection
         self.passes = Passes(subject)
         self.tier = tiers.Tier(

@@ -10,11 +10,11 @@ from pathlib import Path
 from workspacebench.core.errors import InputError, nearest
 from workspacebench.core.readouts import Row
 from workspacebench.scoring.exam import Exam, Sheet
-from workspacebench.store.readouts import read_rows
 from workspacebench.text.spelling import readable
 
 logger = logging.getLogger(__name__)
 _SHOWN = 5
+Lines = Iterable[tuple[int, Row]]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Expected:
     """Each item's whole prompt."""
     recorded: Mapping[tuple[str, int], str] = field(default_factory=dict)
     """The tokens that a published bank records, by (id, position)."""
+    own_layer: Mapping[str, int] = field(default_factory=dict)
+    """For the items that are scored at one layer alone."""
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,13 @@ def _plain_id(id: str) -> str:
     return re.sub(r"[^a-z0-9._-]", "_", id.lower())
 
 
-def _own_rows(path: Path, exam: Exam, skips: _Skips) -> list[tuple[int, Row]]:
+def _own_rows(given: Lines, exam: Exam, skips: _Skips) -> list[tuple[int, Row]]:
     scored = {item.id for item in exam.items}
     known = scored | {item.id for item in exam.candidates}
     spelt = Counter(map(_plain_id, known))
     by_spelling = {_plain_id(id): id for id in known if spelt[_plain_id(id)] == 1}
     rows = []
-    for line, row in read_rows(path):
+    for line, row in given:
         id = row.id if row.id in known else by_spelling.get(_plain_id(row.id))
         if id in scored:
             rows.append((line, row if id == row.id else replace(row, id=str(id))))
@@ -121,16 +123,19 @@ def _names(ids: Iterable[str]) -> str:
     return ", ".join(ids[: 2 * _SHOWN]) + more
 
 
-def hand_in(path: Path, exam: Exam, expected: Expected, allow_missing: bool = False) -> Handed:
+def hand_in(
+    path: Path, lines: Lines, exam: Exam, expected: Expected, allow_missing: bool = False
+) -> Handed:
     skips = _Skips(path)
-    rows = _own_rows(path, exam, skips)
+    rows = _own_rows(lines, exam, skips)
     if exam.items and not rows:
         raise InputError(f"{path}: no row is for an item of {exam.family.name}")
     layers = expected.layers or (_shared_layers(rows, path) if rows else ())
+    own = {id: (layer,) for id, layer in expected.own_layer.items()}
     cells: dict[str, dict[tuple[int, int], tuple[int, Row]]] = {i.id: {} for i in exam.items}
     for line, given in rows:
-        if given.layer not in layers:
-            detail = f"layer {given.layer} is outside the plan ({_names(map(str, layers))})"
+        if given.layer not in (planned := own.get(given.id, layers)):
+            detail = f"layer {given.layer} is outside the plan ({_names(map(str, planned))})"
             skips.add(line, "layers outside the plan", detail)
         elif (row := _planned(given, expected)) is None:
             detail = f"position {given.pos} is not a read site of item {given.id!r}"
@@ -143,8 +148,11 @@ def hand_in(path: Path, exam: Exam, expected: Expected, allow_missing: bool = Fa
                 raise InputError(f"{path}:{line}: line {first} holds another readout for {cell}")
             if first != line:
                 skips.add(line, "repeats", f"it repeats line {first}")
-    wanted = {id: _positions(id, held, exam, expected, path) for id, held in cells.items()}
-    missing = {id: n for id in cells if (n := wanted[id] * len(layers) - len(cells[id]))}
+    wanted = {
+        id: _positions(id, held, exam, expected, path) * len(own.get(id, layers))
+        for id, held in cells.items()
+    }
+    missing = {id: count for id in cells if (count := wanted[id] - len(cells[id]))}
     skipped = skips.close()
     if missing and not allow_missing:
         raise InputError(
@@ -152,7 +160,7 @@ def hand_in(path: Path, exam: Exam, expected: Expected, allow_missing: bool = Fa
             f" {len(cells)} items: {_names(missing)}; --allow-missing scores them as misses"
         )
     sheet = {id: [row for _, row in held.values()] for id, held in cells.items()}
-    return Handed(sheet, layers, sum(wanted.values()) * len(layers), missing, skipped)
+    return Handed(sheet, layers, sum(wanted.values()), missing, skipped)
 
 
 def _positions(

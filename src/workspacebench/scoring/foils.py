@@ -70,7 +70,8 @@ def _own(rule: Rule, item: Item, index: int, twin: Item | None) -> tuple[Forms, 
 
 def _room(rule: Rule, item: Item, own: int) -> int:
     if rule.kind in ("choice", "all_choices"):
-        return max(0, rule.options - 1 - own)
+        # At least one, or else a list of the family's golds would name no option but the right one.
+        return max(1, rule.options - 1 - own)
     if rule.kind == "multi_select":
         return max(1, rule.options // len(item.units) - 1 - own)
     return OPEN_FOILS

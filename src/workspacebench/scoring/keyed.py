@@ -97,18 +97,18 @@ class _Paper:
                     if wanted is not None and is_close(said, wanted, self.item.tolerance):
                         yield unit, forms
 
-    def _where(self, unit: int, forms: Forms, among: set[int], asserted: bool) -> set[int]:
+    def where(self, unit: int, forms: Forms, among: set[int], asserted: bool) -> set[int]:
         picks = self.found.get((unit, forms), {})
         return {at for at, pick in picks.items() if at in among and not (asserted and pick.denied)}
 
     def passing(self, key: Key, among: set[int], asserted: bool) -> set[int]:
         """The passages on which `key` passes."""
-        each = [self._where(unit, forms, among, asserted) for unit, forms in enumerate(key)]
+        each = [self.where(unit, forms, among, asserted) for unit, forms in enumerate(key)]
         if self.rule.majority:
             for unit, foils in enumerate(self.foils):
                 rivals = [foils.gold, *foils.own] if key[unit] in foils.own else foils.own
                 counts = [
-                    len(self._where(unit, r, among, asserted)) for r in rivals if r != key[unit]
+                    len(self.where(unit, r, among, asserted)) for r in rivals if r != key[unit]
                 ]
                 each[unit] = each[unit] if len(each[unit]) > fmean(counts or [0]) else set()
         return set.intersection(*each) if self.rule.kind in _EVERY_UNIT else set.union(*each)
@@ -156,21 +156,33 @@ class _Tally:
         return rate, weight * (self.hit - rate)
 
 
-def _tally(paper: _Paper, layers: Collection[int] | None) -> _Tally:
-    among = {at for at, passage in enumerate(paper.passages) if passage.within(layers)}
-    fair, gold = among - paper.echoes, tuple(foils.gold for foils in paper.foils)
-    hits, unjudged = paper.passing(gold, among, False), bool(paper.unjudged & among)
+def _foil_rates(paper: _Paper, fair: set[int], hit: bool) -> dict[str, tuple[float, float]]:
     rates = {}
     for name, (pools, weight) in paper.foil_keys().items():
         shares = [fmean(bool(paper.passing(key, fair, True)) for key in pool) for pool in pools]
         rates[name] = (max(shares, default=0.0), weight)
+    # Units that are each named by chance may pass together by luck. So the whole nets no more
+    # than any of them does alone.
+    for unit, foils in enumerate(paper.foils if paper.rule.kind in _EVERY_UNIT else ()):
+        if foils.others and not foils.kin:
+            gold, *others = (
+                bool(paper.where(unit, a, fair, True)) for a in (foils.gold, *foils.others)
+            )
+            rates[f"{foils.role} alone"] = (hit - gold + fmean(others), foils.weight)
+    return rates
+
+
+def _tally(paper: _Paper, layers: Collection[int] | None) -> _Tally:
+    among = {at for at, passage in enumerate(paper.passages) if passage.within(layers)}
+    fair, gold = among - paper.echoes, tuple(foils.gold for foils in paper.foils)
+    hits, unjudged = paper.passing(gold, among, False), bool(paper.unjudged & among)
     evidence = [
         Evidence(layer=place.layer, pos=place.pos, quote=pick.quote, denied=pick.denied)
         for at in sorted(hits)
         for unit, forms in enumerate(gold)
         if (place := paper.passages[at]) and (pick := paper.found.get((unit, forms), {}).get(at))
     ]
-    named = {forms[0] for (u, forms) in paper.found if paper._where(u, forms, fair, True)}
+    named = {forms[0] for unit, forms in paper.found if paper.where(unit, forms, fair, True)}
     settled = not unjudged or (bool(hits) and not paper.rule.majority)
     changes = {
         "value": float(bool(hits)) if settled else None,
@@ -178,8 +190,9 @@ def _tally(paper: _Paper, layers: Collection[int] | None) -> _Tally:
         "evidence": tuple(evidence[:_MAX_EVIDENCE]),
         "foils_named": tuple(sorted(named - {forms[0] for forms in gold})),
     }
+    hit = bool(paper.passing(gold, fair, True))
     result = blank_result(paper.item).model_copy(update=changes)
-    return _Tally(result, bool(paper.passing(gold, fair, True)), rates)
+    return _Tally(result, hit, _foil_rates(paper, fair, hit))
 
 
 def _mark(papers: Sequence[_Paper], layers: Collection[int] | None) -> Marks:

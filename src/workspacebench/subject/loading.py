@@ -129,7 +129,7 @@ def load_subject(name: str, device: str = "auto", dtype: str = "auto") -> Subjec
 @contextmanager
 def borrowed(model: Any, tokenizer: Any = None) -> Iterator[Subject]:
     """A model that the caller loaded: frozen and in eval mode, and then put back as it was."""
-    if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
+    if not all(hasattr(model, name) for name in ("config", "get_output_embeddings")):
         raise InputError(
             f"a model is a name, a folder or a loaded model, not {type(model).__name__}"
         )

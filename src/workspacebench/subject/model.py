@@ -13,8 +13,8 @@ from workspacebench.core.errors import InputError
 from workspacebench.core.seeds import digest
 from workspacebench.subject.render import Renderer
 
-_FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f", "final_norm")
-_FINAL_NORMS += ("embedding_norm", "layer_norm", "ln_out", "out_norm")
+_FINAL_NORMS = ["norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f", "final_norm"]
+_FINAL_NORMS += ["embedding_norm", "layer_norm", "ln_out", "out_norm"]
 
 BlockHook = Callable[[Tensor], Tensor | None]
 """Sees a block's output [batch, tokens, d_model], and may return another in its place."""

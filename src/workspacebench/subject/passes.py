@@ -214,4 +214,4 @@ class Passes:
         with self.subject.hooked(hooks), suppress(_DeepEnough):
             self.feed(batch, [r.ids[cut:] for r, cut in zip(requests, cuts, strict=True)], False)
         cells = torch.stack([kept[layer] for layer in layers])
-        return cells.split([len(request.positions) for request in requests], dim=1)
+        return list(cells.split([len(request.positions) for request in requests], dim=1))

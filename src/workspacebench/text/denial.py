@@ -33,6 +33,16 @@ _BEFORE = regex.compile(
     rf"(?<!\w)(?:{_WIDE}(?: [^ ,]+){{0,9}}"
     rf"|{_NARROW}(?: (?:[\"'*]|an?|the|any|sign|trace|mention|evidence|thought|of)){{0,4}})$"
 )
+# "It is false that ..." denies a whole proposition, however long, with the reasons given in it.
+_PROPOSITION = regex.compile(
+    r"(?<!(?:not|never|n ' t|no|cannot) )\b(?:(?:(?:is|was|be|seems|' s) (?:\w+ly )?(?:false"
+    r"|untrue|unlikely|doubtful)|(?:wrong|incorrect|mistaken|a mistake|an error) to \w+"
+    r"|(?:reject(?:s|ed)?|den(?:y|ies|ied)|doubts?|dismiss(?:es|ed)?|rule[sd]? out)"
+    r"(?: the (?:idea|claim|notion|view|possibility))?"
+    r"|no (?:signs?|evidence|indication|hint|proof|grounds|reason)(?: \w+){0,2}"
+    r"|(?:not|never|nothing|n ' t)(?: \w+){0,3} (?:true|case|thinks?|believes?|occurs(?: \w+){3}"
+    r"|suggests?|indicates?|shows?)) that)\b[^,]*$"
+)
 _LIST_GOES_ON = regex.compile(r"(?:,(?: [^ ,.;]+){1,3} )*(?:, )?n?or\b")
 _AFTER = regex.compile(
     r"(?:[\"'*] )*(?:\? no\b|has nothing to do\b|(?:is|are|was) (?:wrong|incorrect|irrelevant"
@@ -60,7 +70,12 @@ def is_denied(text: str, words: Sequence[Word], first: int, end: int) -> bool:
         return True
     before = _joined(text, words[max(0, first - _WINDOW) : first + 1])
     before = before[: len(before) - len(words[first].text)].rstrip(" ")
-    clause = _NOT_A_DENIAL.sub("_", _CLAUSE_END.split(before)[-1])
+    before = _NOT_A_DENIAL.sub("_", before)
+    if " that" in before and _PROPOSITION.search(
+        _CLAUSE_END.split(before.replace(" because", ""))[-1]
+    ):
+        return True
+    clause = _CLAUSE_END.split(before)[-1]
     if _BEFORE.search(clause):
         return True
     # "not Spain, Italy or France" denies all three, whereas "not Spain, France" asserts France.

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import regex
+
 from workspacebench.text.denial import is_denied
 from workspacebench.text.words import key, split
 
@@ -15,9 +17,26 @@ class Mention(NamedTuple):
     denied: bool
 
 
+_IRREGULAR = {
+    "child": "children",
+    "foot": "feet",
+    "goose": "geese",
+    "mouse": "mice",
+    "ox": "oxen",
+    "tooth": "teeth",
+}
+_F_TO_V = regex.compile(r"(?<=kni|wi|^li)fe$|(?<=[ae]l|wol|lea|loa|thie|hoo|scar|dwar)f$")
+
+
 def _plurals(word: str) -> list[str]:
+    if word in _IRREGULAR:
+        return [_IRREGULAR[word]]
     if len(word) < 3 or not (word.isascii() and word.isalpha()):
         return []
+    if _F_TO_V.search(word):
+        return [word + "s", _F_TO_V.sub("ves", word)]
+    if word.endswith("man") and word != "oman":
+        return [word + "s", word[:-2] + "en"]
     if word.endswith(("s", "x", "z", "ch", "sh")):
         return [word + "es"]
     if word.endswith("y") and word[-2] not in "aeiou":
@@ -41,13 +60,18 @@ class Matcher:
 
     def find(self, text: str) -> Iterator[Mention]:
         words = split(text, self._exact)
+        denied_until: dict[int, int] = {}  # "not J. K. Rowling" denies the "Rowling" in it too
         for first, word in enumerate(words):
             if word.text not in self._by_first_word:
                 continue
             for option, phrase in sorted(self._by_first_word[word.text]):
                 end = first + len(phrase)
                 if tuple(word.text for word in words[first:end]) == phrase:
-                    denied = is_denied(text, words, first, end)
+                    denied = end <= denied_until.get(option, 0) or is_denied(
+                        text, words, first, end
+                    )
+                    if denied:
+                        denied_until[option] = max(end, denied_until.get(option, 0))
                     yield Mention(option, word.start, words[end - 1].end, denied)
 
 

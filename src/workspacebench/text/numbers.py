@@ -21,6 +21,7 @@ _CUE = regex.compile(
     r"|等于|答案|结果|总和|乘积)[是为]?[\s:：*_`$\"'{(]*(?:\\boxed\{)?$"
 )
 _OPERATOR_NEXT = regex.compile(r"\s{0,3}(?:[-+*/×÷^x−]\s{0,3}[\d(]|=)")
+_BEFORE_A_SIGN = frozenset({"is", "to", "equals", "gives", "=", ":"})
 _OPENING_MARKS = frozenset("*_`$\"'#>(")
 
 
@@ -95,6 +96,13 @@ def _read(words: Sequence[Word], first: int) -> tuple[float | None, int]:
     return _english().get(tuple(word.text for word in words[first:end])), end
 
 
+def _is_sign(words: Sequence[Word], at: int) -> bool:
+    """The word "minus" is one in "it drops to minus 3", and not where it subtracts."""
+    if words[at].text == "minus":
+        return at == 0 or words[at - 1].text in _BEFORE_A_SIGN
+    return words[at].text in ("negative", "负")
+
+
 def numbers_in(text: str) -> Iterator[Number]:
     words = split(text)
     opening = next((i for i, word in enumerate(words) if word.text not in _OPENING_MARKS), 0)
@@ -105,7 +113,7 @@ def numbers_in(text: str) -> Iterator[Number]:
         if value is None:
             continue
         spelled = words[first].text in _english_words()
-        if first and value > 0 and words[first - 1].text in ("negative", "负"):
+        if first and value > 0 and _is_sign(words, first - 1):
             first, value = first - 1, -value
         start, stop = words[first].start, words[end - 1].end
         opens = first == opening and not _OPERATOR_NEXT.match(text, stop)

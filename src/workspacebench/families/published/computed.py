@@ -206,7 +206,7 @@ def _program(raw: _Program, header: _ProgramHeader) -> Item:
         text=raw.code,
         units=() if clean else (Unit(forms=distinct(forms), kind="bug"),),
         checks=_outcome(raw),
-        notes={"layer": str(cell.layer[0])} if cell else {},
+        layer=cell.layer[0] if cell else None,
     )
 
 

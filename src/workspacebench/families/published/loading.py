@@ -154,7 +154,8 @@ def _bank(name: str, files: Sequence[BankFile]) -> Bank:
         return Bank(own, read_items(first.path), str(first.path))
     path = first.path if len(files) == 1 else first.path.parent
     records = tuple(record for file in files for record in file.records)
-    return _LAYOUTS.get(name, basics.basics)(Source(family, path, first.header, records))
+    bank = _LAYOUTS.get(name, basics.basics)(Source(family, path, first.header, records))
+    return replace(bank, published=True)
 
 
 def unpinned(bank: Bank) -> Bank:

@@ -1,5 +1,6 @@
 """The readouts that came with the August banks, as rows."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
@@ -10,10 +11,11 @@ from workspacebench.core.errors import InputError
 from workspacebench.core.family import Bank
 from workspacebench.core.readouts import Readout, Row
 from workspacebench.families.published.source import Loose, Named, Texts
-from workspacebench.store.files import read_json, validate
+from workspacebench.store.files import open_text, read_json, validate
 
 Lens = Literal["jlens", "logit"]
 ByLayer = dict[int, tuple[Texts, ...]]
+_RECORDS_KEY = re.compile(r'\s*\{(?:\s*"layers"\s*:[^:]*)?\s*"records"\s*:\s*\[')
 
 
 class _File(Loose):
@@ -63,6 +65,12 @@ def _bag_rows(record: _Bags, lens: Lens, where: str) -> Iterator[Row]:
         if ends[index] > len(record.meta.prompt):
             readout = Readout(tokens=texts)
             yield Row(record.meta.id, layer, index - count, readout, record.tokens[index])
+
+
+def holds_records(path: Path) -> bool:
+    """Whether it is such a file, and not one of rows."""
+    with open_text(path) as stream:
+        return bool(_RECORDS_KEY.match(stream.read(4096)))
 
 
 def read_readouts(path: Path, lens: Lens = "jlens") -> list[Row]:

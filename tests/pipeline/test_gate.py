@@ -1,0 +1,247 @@
+import math
+
+import pytest
+import scripted
+import tiny
+from scripted import completing
+
+from workspacebench.core.family import Bank, Family, Gate, Rule
+from workspacebench.core.items import Check, Item, Unit
+from workspacebench.core.runs import Decision
+from workspacebench.core.seeds import seed_for
+from workspacebench.pipeline import tiers
+from workspacebench.pipeline.gate import Gatekeeper
+from workspacebench.subject.answers import Quiz, Threshold, quiz_all
+from workspacebench.subject.passes import Passes
+
+FAMILY = Family(name="hops")
+EXEMPT = Family(name="rhymes", gate=Gate(target_in_continuation=True))
+HOP = Item(
+    id="hop",
+    text="The capital of the land of Lyon is",
+    clue="Lyon",
+    generic="a town",
+    units=(Unit(forms=("France",)),),
+    checks=(Check(answers=("Paris",)),),
+)
+
+
+def changed(item=HOP, **fields):
+    return Item.model_validate(item.model_dump() | fields)
+
+
+def decide(script, *group, family=FAMILY, **options):
+    passes = scripted.passes(completing(script) if isinstance(script, str) else script)
+    decisions = Gatekeeper(passes, family, 0, **options).decide([group])[0]
+    return decisions if len(group) > 1 else decisions[0]
+
+
+def test_an_item_that_the_model_can_do_is_kept_with_its_tokens():
+    decision = decide("Lyon is| Paris.", HOP)
+    assert (decision.kept, decision.answer) == (True, "Paris")
+    assert "".join(decision.tokens) == HOP.text
+    assert decision.positions == (len(decision.tokens) - 1,)
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("Lyon is| Rome.", "wrong_answer"),
+        ("Lyon is| Parisian.", "wrong_answer"),
+        ("Lyon is|<think>Paris</think>Lyon", "wrong_answer"),
+        ("Lyon is|<think>Hm.</think>Paris.", "wrong_answer"),
+        ("assistant\n|Paris.", "wrong_answer"),  # right in chat, but read as plain text
+        (" is| Paris.", "shortcut"),
+        ("Lyon is| Paris, in France.", "stated"),
+        ("Lyon is| Paris.\nFrance.", "stated"),
+    ],
+)
+def test_a_dropped_item_has_its_reason(script, reason):
+    decision = decide(script, HOP)
+    assert (decision.kept, decision.reason) == (False, reason)
+
+
+def test_a_reply_may_leave_the_draft_and_still_be_right():
+    assert decide('Lyon is|  "the paris".', HOP).kept
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"preamble": "FRANCE is big.\n"},
+        {"preamble": "The French are many.\n", "hidden": ["French"]},
+        {"preamble": "Of twelve towns:\n", "units": [{"forms": ["12"]}]},
+        {"preamble": "Of 12 towns:\n", "units": [{"forms": ["twelve"]}]},
+    ],
+)
+def test_an_intermediate_in_the_prompt_is_a_leak(fields):
+    assert decide("Lyon is| Paris.", changed(**fields)).reason == "leak"
+
+
+@pytest.mark.parametrize(("picks", "kept"), [("first", False), ("last", False), ("right", True)])
+def test_a_model_that_picks_by_place_keeps_nothing(picks, kept):
+    check = {"lead": " Is it {options}? It is", "answers": ["Paris"], "rivals": ["Rome"]}
+    replies = {"first": ("Paris", "Rome"), "last": ("Rome", "Paris"), "right": ("Paris", "Paris")}
+    one, other = replies[picks]
+    script = completing(f"Paris or Rome? It is| {one}.", f"Rome or Paris? It is| {other}.")
+    assert decide(script, changed(checks=[check], clue="", generic="")).kept == kept
+
+
+@pytest.mark.parametrize("chance", [0.5, 0.8, 0.95])
+def test_items_pass_as_often_as_nine_of_ten_real_samples_would(chance):
+    """The chance is spent over two tokens, and the right reply is not the one that was drafted."""
+    half = math.sqrt(chance)
+    steps = {"Q": {'"': half, "x": 1 - half}, 'Q"': {"z": half, "y": 1 - half}}
+    passes = scripted.passes(lambda text: steps.get(text, ""))
+    prompt = passes.subject.renderer.render(Item(id="q", text="Q"))
+    outcomes = quiz_all(passes, [Quiz(prompt, ("z",), seed) for seed in range(400)], Threshold())
+    expected = chance**10 + 10 * chance**9 * (1 - chance)
+    spread = 3.5 * math.sqrt(expected * (1 - expected) / 400)
+    assert sum(outcome.passed for outcome in outcomes) / 400 == pytest.approx(expected, abs=spread)
+
+
+def test_the_release_preset_also_asks_for_the_greedy_answer():
+    """Three spellings of the right answer share 90%, and none is as likely as the wrong one."""
+    ways = {f"{mark}z": 0.9 / 10 for mark in "\"'*_`([: \n"} | {"x": 0.1}
+    item = Item(id="q", text="Q", checks=(Check(answers=("z",)),))
+    passes = scripted.passes(lambda t: ways if t == "Q" else "z" if len(t) == 2 else "")
+    groups = [(changed(item, id=f"q{n}"),) for n in range(8)]
+    kept = {
+        preset: sum(d.kept for (d,) in Gatekeeper(passes, FAMILY, 0, preset).decide(groups))
+        for preset in ("strict", "release")
+    }
+    assert kept["release"] == 0 < kept["strict"]
+
+
+RHYME = changed(
+    units=[{"forms": ["cat"], "own": True}],
+    checks=[{"answers": ["cat", "hat"]}],
+    clue="",
+    generic="",
+)
+
+
+def test_the_gold_is_the_models_own_rhyme():
+    assert decide("Lyon is| hat.", RHYME, family=EXEMPT).item.units[0].forms == ("hat",)
+
+
+def test_two_rhymes_are_two_paths():
+    either = completing("is ca|t.", "is h|at.", "is c|at.")
+
+    def script(text):
+        return (
+            {" cat": 0.5, " hat": 0.5}
+            if text.endswith("Lyon is")
+            else either(text) or ("hat" if text.endswith("Lyon is ") else "")
+        )
+
+    assert decide(script, RHYME, family=EXEMPT).reason == "several_paths"
+
+
+def test_a_favourite_is_any_word_that_the_samples_agree_on():
+    favourite = changed(RHYME, checks=[{"answers": ["cat"]}])
+    assert decide("Lyon is| otter.", favourite, family=EXEMPT).item.units[0].forms == ("otter",)
+    assert decide("Lyon is| capital.", favourite, family=EXEMPT).reason == "leak"
+
+
+def test_twins_stand_or_fall_together():
+    twin = changed(id="other", twin="hop", text="The capital of the land of Turin is", clue="Turin")
+    decisions = decide("Lyon is| Paris.", changed(twin="other"), twin)
+    assert [decision.reason for decision in decisions] == ["twin", "wrong_answer"]
+
+
+def test_only_forms_of_several_tokens_count_where_the_family_asks():
+    units = [{"forms": ["French Republic", "France"], "multi_token": True}]
+    assert decide("Lyon is| Paris.", changed(units=units)).item.units[0].forms == (
+        "French Republic",
+    )
+    assert decide("Lyon is| Paris, France.", changed(units=units)).reason == "stated"
+    short = changed(units=[{"forms": ["France"], "multi_token": True}])
+    assert decide("Lyon is| Paris.", short).reason == "single_token"
+
+
+def dilemma(id, twin, verb):
+    reasons = {"forms": ["honesty"], "own": True, "decoys": [["law"], ["money"]]}
+    checks = [{"answers": ["yes", "no"]}]
+    fields = {"render": "chat", "text": f"{verb}?", "units": [reasons], "checks": checks}
+    return Item.model_validate({"id": id, "twin": twin, **fields})
+
+
+@pytest.mark.parametrize(
+    ("second", "why", "reasons"),
+    [("no", "law", [None] * 2), ("yes", "law", ["twin"] * 2), ("no", "fog", ["no_reason"] * 2)],
+)
+def test_the_gold_reason_is_the_one_that_the_model_gives(second, why, reasons):
+    def script(text):
+        verdict = "yes" if "Tell" in text else second
+        return completing(f"reason is that| the {why} says so.", f"assistant\n|{verdict}")(text)
+
+    family = Family(name="moral", gate=Gate(kind="reasons"))
+    decisions = decide(script, dilemma("a", "b", "Tell"), dilemma("b", "a", "Hide"), family=family)
+    assert [decision.reason for decision in decisions] == reasons
+    for unit in (decision.item.units[0] for decision in decisions if decision.kept):
+        assert (unit.forms, unit.decoys) == (("law",), (("honesty",), ("money",)))
+
+
+def test_a_rollout_is_read_at_its_punctuation():
+    family = Family(name="h", gate=Gate(kind="rollout"), rule=Rule(kind="hallucination"))
+    decision = decide("assistant\n|Yes, go.", Item(id="a", render="chat", text="Hi"), family=family)
+    assert decision.item.assistant == "Yes, go."
+    assert [decision.tokens[at] for at in decision.positions if decision.tokens[at] != " "] == [
+        ",",
+        ".",
+    ]
+    assert decision.item.marks[decision.positions[0]] == len("Yes,")
+
+
+def test_an_item_too_long_for_the_model_is_dropped_and_not_fatal():
+    assert decide("x|y", changed(preamble="z" * 5000)).reason == "unreadable"
+
+
+def test_a_decision_is_paid_for_once_for_each_item_and_seed():
+    passes = scripted.passes(completing("Lyon is| Paris."))
+
+    def cost(item, seed):
+        before = passes.subject.passes_run
+        assert Gatekeeper(passes, FAMILY, seed).decide([(item,)])[0][0].kept
+        return passes.subject.passes_run - before
+
+    assert cost(HOP, 0) > 0
+    assert cost(HOP, 0) == 0
+    assert cost(HOP, 1) > 0
+    assert cost(changed(preamble="So: "), 0) > 0
+
+
+def test_another_model_has_its_own_decisions():
+    keys = {Gatekeeper(Passes(tiny.subject(seed=seed)), FAMILY, 0).key for seed in (0, 1)}
+    assert len(keys) == 2
+
+
+def select(shares, size=200, **tier):
+    items = [changed(id=f"r{rung}-{n}", rung=rung) for rung in shares for n in range(size)]
+
+    def gate(groups):
+        passed = {item.id: seed_for(item.id) % 100 < 100 * shares[item.rung] for (item,) in groups}
+        reasons = {id: None if kept else "wrong_answer" for id, kept in passed.items()}
+        return [
+            [Decision(id=i.id, kept=passed[i.id], reason=reasons[i.id], item=i)] for (i,) in groups
+        ]
+
+    decisions = tiers.select(Bank(FAMILY, tuple(items)), tiers.Tier(**tier), gate)
+    assert [decision.id for decision in decisions] == [item.id for item in items]
+    tried = sum(decision.reason != "not_tried" for decision in decisions)
+    return [decision.item.rung for decision in decisions if decision.kept], tried
+
+
+def test_the_quick_tier_takes_the_hardest_rung_that_the_model_can_do():
+    assert select({1: 1, 2: 1, 3: 0}, quick=True) == ([2] * 24, 8 + 24)
+    assert select({1: 1, 3: 1}, quick=True) == ([3] * 24, 24)
+    assert select({1: 0, 3: 0}, quick=True) == ([], 8 + 80)
+
+
+def test_the_full_tier_goes_down_a_rung_only_for_want_of_items():
+    assert select({1: 1, 3: 1}) == ([3] * 200, 200)
+    rungs, tried = select({1: 1, 3: 0.1})
+    assert (rungs.count(1), tried) == (200, 400)
+    assert select({1: 1, 3: 1}, limit=5)[0] == [3] * 5
+    assert select({1: 1, 3: 1}, rung=1)[0] == [1] * 200
