@@ -11,7 +11,12 @@ from workspacebench.families.catalog import built_in, load_family
 
 WITH_NET = [n for n, f in built_in().items() if f.rule.kind not in ("hallucination", "precision")]
 every_family = pytest.mark.parametrize("name", WITH_NET)
-small_exam = cache(lambda name: exam_of(name, most=60))
+
+
+@cache
+def small_exam(name):
+    """A choice has one foil an item, and so more noise, and costs little: it gets all its items."""
+    return exam_of(name, most=1000 if built_in()[name].rule.kind == "choice" else 60)
 
 
 def golds(exam):

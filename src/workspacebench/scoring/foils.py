@@ -6,9 +6,10 @@ same thing everywhere has a `net` of 0, however common its words.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import islice
 
 from workspacebench.core.family import Rule
 from workspacebench.core.items import Item, Unit
@@ -89,6 +90,14 @@ def _name(place: _Place) -> tuple[str, ...]:
     return key(place[0].units[place[1]].forms[0])
 
 
+def _in_own_wording(golds: Iterable[Forms], own: Sequence[Forms]) -> Iterator[Forms]:
+    """A gold that is one of the item's own foils is shown once. One that is only like it is not."""
+    for gold in golds:
+        alike = [forms for forms in own if _confusable(forms, gold, 0.0)]
+        same = (forms for forms in alike if _confusable(forms, gold[:1], 0.0))
+        yield from islice(same, 1) if alike else [gold]
+
+
 def _ring(rule: Rule, places: Sequence[_Place], foils: dict[str, list[Foils]]) -> None:
     ring = sorted(places, key=lambda place: (_name(place), place[0].id))
     golds = [item.units[index].forms for item, index in ring]
@@ -99,10 +108,12 @@ def _ring(rule: Rule, places: Sequence[_Place], foils: dict[str, list[Foils]]) -
     drawn = []
     for at, (item, index) in enumerate(ring):
         unit, own = item.units[index], foils[item.id][index].own
-        taken = (golds[(at + step) % size] for step in _spread(steps, _room(rule, item, len(own))))
-        # A gold that is also one of the item's own foils is shown once, in the item's wording.
-        same = [next((o for o in own if _confusable(o, gold, 0.0)), gold) for gold in taken]
-        drawn.append(_wrong(rule, item, unit, same))
+        taken = [golds[(at + step) % size] for step in _spread(steps, _room(rule, item, len(own)))]
+        others = _wrong(rule, item, unit, _in_own_wording(taken, own))
+        if not others and not lopsided:  # with no foil at all, a list of every gold would pass
+            onward = (golds[(at + step) % size] for step in steps)
+            others = _wrong(rule, item, unit, _in_own_wording(onward, own))[:1]
+        drawn.append(others)
     mean = sum(map(len, drawn)) / size
     for (item, index), others in zip(ring, drawn, strict=True):
         weight = len(others) / mean if lopsided and mean else 1.0
