@@ -61,7 +61,7 @@ def test_the_longest_family_fits_80_columns_unbroken(tmp_path):
     name, floors = "multi_concept_directed_modulation", {"shuffled": {"value": 0.1}}
     scores = {"logit": [results(name, hits(5, 120), extras={"floors": floors})]}
     text = printed(Evaluation.load(run(tmp_path, scores)), 80)
-    assert re.search(rf"{name} +\.04 \[.*\] +\.04 +\.10 shuffle +120 +1", text)
+    assert re.search(rf"{name} +\.04 \[.*\]† +\.04 +\.10 shuffle +120 +1", text)
 
 
 def test_text_from_a_file_steers_neither_a_terminal_nor_a_notebook(tmp_path):

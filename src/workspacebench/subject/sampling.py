@@ -72,6 +72,7 @@ def _continue(
     read = [passes.prefix_length(request) for request in requests]
     batch = passes.start([request.ids[:n] for request, n in zip(requests, read, strict=True)])
     live = list(range(len(requests)))
+    spelt = len(subject.tokenizer)  # an unembedding may be padded with rows that are no token
     while live:
         if batch.cache is None:  # the first step, or a model that has no cache we can use
             batch, read = passes.start([()] * len(live)), [0] * len(texts)
@@ -90,7 +91,7 @@ def _continue(
             if read[row] < len(texts[row]):
                 going.append(slot)
                 continue
-            token = Distribution(logits[slot], how).draw(rngs[row])
+            token = Distribution(logits[slot, :spelt], how).draw(rngs[row])
             if token not in subject.stop_ids:
                 texts[row].append(token)
             room = min(start + how.max_tokens, subject.context) - len(texts[row])
