@@ -4,15 +4,17 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from workspacebench.core.errors import InputError, unknown
 from workspacebench.core.results import Results
 from workspacebench.families.catalog import GROUPS, built_in
-from workspacebench.report import aggregate, formats, sources, tabular
+from workspacebench.report import aggregate, audit_tables, formats, sources, tabular
 from workspacebench.report.aggregate import Difference, Overall, Ranking, exclusion, mismatch
-from workspacebench.report.formats import Value
+from workspacebench.report.audits import Audit, find_audits
+from workspacebench.report.formats import Table, Value
 from workspacebench.report.sources import Entry
 from workspacebench.report.wording import KINDS
 
@@ -70,6 +72,25 @@ class Evaluation:
     def steered(self) -> bool:
         """Steering was tried on some family."""
         return any(map(tabular.was_steered, self.results))
+
+    @cached_property
+    def _audits(self) -> tuple[list[Audit], list[str]]:
+        return find_audits(self.entries)
+
+    @property
+    def audits(self) -> Sequence[Audit]:
+        """What `wsb audit` has saved in the runs."""
+        return self._audits[0]
+
+    @property
+    def audit_faults(self) -> Sequence[str]:
+        """Why any saved audit is left out."""
+        return self._audits[1]
+
+    def tables(self) -> list[Table]:
+        """The scores, and then the audits."""
+        audits = (table for audit in self.audits for table in audit_tables.tables(self, audit))
+        return [*tabular.digest(self), *audits]
 
     def __getitem__(self, key: tuple[str, str]) -> Results:
         if not isinstance(key, tuple) or len(key) != 2:
@@ -167,7 +188,7 @@ class Evaluation:
         return [tabular.record(entry) for entry in found if entry]
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(formats.plain, tabular.digest(self)))
+        return "\n\n".join(map(formats.plain, self.tables()))
 
     def _repr_html_(self) -> str:
-        return "\n".join(map(formats.html, tabular.digest(self)))
+        return "\n".join(map(formats.html, self.tables()))

@@ -9,7 +9,16 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from workspacebench.report import charts, claims, explorer, matrix, provenance, tabular, wording
+from workspacebench.report import (
+    audit_tables,
+    charts,
+    claims,
+    explorer,
+    matrix,
+    provenance,
+    tabular,
+    wording,
+)
 from workspacebench.report.aggregate import Ranking
 from workspacebench.report.evaluation import Evaluation
 
@@ -37,6 +46,25 @@ def _first_question(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
     }
 
 
+def _audits(evaluation: Evaluation) -> list[dict[str, Any]]:
+    shown = []
+    for audit in evaluation.audits:
+        room = audit_tables.TRANSCRIPT_CHARS / len(evaluation.audits)
+        transcripts, total = audit_tables.transcripts(audit, room)
+        commands = (part.command for parts in audit.parts.values() for part in parts)
+        shown.append(
+            {
+                "auditor": audit.terms.auditor,
+                "findings": audit_tables.findings(audit),
+                "tables": audit_tables.tables(evaluation, audit),
+                "commands": list(dict.fromkeys(commands)),
+                "transcripts": transcripts,
+                "total": total,
+            }
+        )
+    return shown
+
+
 def render(evaluation: Evaluation, downloads: Mapping[str, str]) -> str:
     """`downloads` are text files by name, which the page offers to save."""
     environment = jinja2.Environment(
@@ -62,6 +90,8 @@ def render(evaluation: Evaluation, downloads: Mapping[str, str]) -> str:
         by_family=charts.by_family(evaluation) if few else [],
         by_layer=charts.net_by_layer(evaluation),
         shelves=shelves,
+        audits=_audits(evaluation),
+        arms=audit_tables.ARM_NAMES,
         notes=claims.notes(evaluation),
         origins=provenance.origins(evaluation),
         data=names | {"shelves": shelves, "downloads": dict(downloads)},

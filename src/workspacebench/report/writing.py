@@ -5,7 +5,16 @@ from pathlib import Path
 
 import vl_convert
 
-from workspacebench.report import charts, claims, formats, matrix, page, provenance, tabular
+from workspacebench.report import (
+    audit_tables,
+    charts,
+    claims,
+    formats,
+    matrix,
+    page,
+    provenance,
+    tabular,
+)
 from workspacebench.report.evaluation import Evaluation
 from workspacebench.report.formats import markdown, markdown_text
 from workspacebench.store.files import replacing, write_text
@@ -23,7 +32,7 @@ def write_summary(evaluation: Evaluation, path: Path) -> None:
     parts = [
         "# WorkspaceBench results\n",
         "## Scores\n",
-        *map(markdown, tabular.digest(evaluation)),
+        *map(markdown, evaluation.tables()),
     ]
     parts.append("## What may be claimed\n")
     for note in claims.notes(evaluation):
@@ -65,10 +74,12 @@ def _table_files(evaluation: Evaluation) -> dict[str, str]:
     tables = {
         "scores": [matrix.as_table(evaluation, view) for view in views],
         "overall": [tabular.ranking_table(evaluation, r, groups=True) for r in rankings],
+        "audit": [t for audit in evaluation.audits for t in audit_tables.tables(evaluation, audit)],
     }
     records = {"scores": evaluation.to_records(), "overall": tabular.ranking_records(rankings)}
+    records["audit"] = [row for audit in evaluation.audits for row in audit_tables.records(audit)]
     files = {}
-    for stem in ("scores", "overall") if rankings else ("scores",):
+    for stem in (stem for stem in tables if tables[stem]):
         files[f"{stem}.csv"] = formats.comma_separated(records[stem])
         files[f"{stem}.md"] = "\n".join(map(markdown, tables[stem]))
         files[f"{stem}.tex"] = "\n".join(map(formats.latex, tables[stem]))

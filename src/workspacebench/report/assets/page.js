@@ -75,6 +75,15 @@ function highlightReader(reader) {
   }
 }
 
+function filterTranscripts(audit) {
+  const [reader, tag] = ["reader", "tag"].map((name) => $(`[data-pick="${name}"]`, audit).value);
+  const all = $$(".transcript", audit);
+  for (const one of all) {
+    one.hidden = !one.dataset.tags.split(" ").includes(tag) || !["", one.dataset.reader].includes(reader);
+  }
+  $('[role="status"]', audit).textContent = all.filter((one) => !one.hidden).length;
+}
+
 document.addEventListener("click", ({ target }) => {
   const { save: format, file, detail } = target.closest("button")?.dataset ?? {};
   if (format) saveFigure(target.closest("figure"), format);
@@ -86,5 +95,6 @@ $("#trust").addEventListener("change", () => {
 });
 $("#fail").addEventListener("change", showView);
 $("#highlight")?.addEventListener("change", ({ target }) => highlightReader(target.value));
+$("#audit")?.addEventListener("change", ({ target }) => filterTranscripts(target.closest(".audit")));
 matrix.addEventListener("keydown", moveInMatrix);
 makeTabStop($("button", matrix), matrix);
