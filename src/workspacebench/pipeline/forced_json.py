@@ -1,7 +1,6 @@
 """A local model's reply in JSON. We write the structure, and the model writes the values."""
 
 import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -114,7 +113,8 @@ class _Reply:
         if len(endings) == 1:
             return 0
         texts = [self._ids(ending) for ending in endings]
-        common = min(len(os.path.commonprefix(texts)), min(map(len, texts)) - 1)
+        differ = [len(set(column)) > 1 for column in zip(*texts, strict=False)]
+        common = [*differ[:-1], True].index(True)
         requests = [
             Request(ids[:-1], tuple(range(common - 1, len(ids) - 1)), len(self._prompt))
             for ids in texts

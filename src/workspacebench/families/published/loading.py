@@ -9,6 +9,7 @@ from pathlib import Path
 from workspacebench.core.errors import InputError, unknown
 from workspacebench.core.family import Bank
 from workspacebench.core.items import Item
+from workspacebench.families import frozen
 from workspacebench.families.catalog import built_in, family_named, load_family, plain_name
 from workspacebench.families.published import (
     basics,
@@ -63,6 +64,8 @@ def load_banks(path: Path, family: str | None = None) -> list[Bank]:
         if family and plain_name(family) != bank.family.name:
             raise InputError(f"{path}: is a bank of {bank.family.name}, not of {family}")
         return [bank]
+    if folder := frozen.folder_of(path):
+        return frozen.load(folder, family)
     wanted = family_named(family).name if family else None
     if not path.is_dir():
         return [_load_file(path, wanted)]

@@ -1,0 +1,186 @@
+"""From a model to a frozen bank. A second sitting replays the first from its saved decisions."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+from workspacebench.adapt import card as cards
+from workspacebench.adapt import search, sources
+from workspacebench.adapt.card import Card, FamilyCard, WriterUse
+from workspacebench.adapt.journal import Journal
+from workspacebench.adapt.pool import Pool, size_of
+from workspacebench.adapt.renderings import renderings_for
+from workspacebench.adapt.settings import Adapting
+from workspacebench.adapt.writer import Writer, written
+from workspacebench.core.errors import InputError
+from workspacebench.core.family import Bank, scale_layers
+from workspacebench.core.seeds import digest
+from workspacebench.families import frozen
+from workspacebench.pipeline import plan
+from workspacebench.pipeline.assistant import LOCAL, Assistant, open_assistant
+from workspacebench.pipeline.gate import Gatekeeper
+from workspacebench.pipeline.settings import Hardware, Judging, Selection
+from workspacebench.store.banks import check_format, dump_item
+from workspacebench.store.files import read_json, validate, write_json, write_jsonl, write_text
+from workspacebench.store.runs import RunFolder
+from workspacebench.subject.loading import load_subject
+from workspacebench.subject.passes import Passes
+
+logger = logging.getLogger(__name__)
+_TRIED, _REPLIES = "tried", "writer"
+_DEFAULTS = Adapting(), Hardware(), Judging()
+
+
+def adapt(
+    model: str,
+    out: Path,
+    settings: Adapting = _DEFAULTS[0],
+    hardware: Hardware = _DEFAULTS[1],
+    judging: Judging = _DEFAULTS[2],
+    overwrite: bool = False,
+) -> Card:
+    """What `wsb adapt` does. Of `judging`, only the writer's address, price and limits count."""
+    banks = plan.banks_on(
+        model, plan.banks_for(Selection(families=settings.families, bank=settings.bank))
+    )
+    _check_folder(out, settings.bank)
+    name, assistant = settings.writer, None
+    if name and not name.startswith(f"{LOCAL}/"):  # its settings are checked before a long load
+        assistant = open_assistant(name, judging, hardware)
+    subject = load_subject(model, hardware.device, hardware.dtype)
+    if name and not assistant:
+        assistant = open_assistant(name, judging, hardware, subject)
+    return build(Passes(subject), banks, out, settings, assistant, overwrite)
+
+
+def _check_folder(out: Path, start: Path | None) -> None:
+    if start and out.resolve() in (start.resolve(), *start.resolve().parents):
+        raise InputError(f"{out} holds the items of --bank; choose another --out")
+    foreign = out.is_dir() and any(not path.name.startswith(".") for path in out.iterdir())
+    if out.is_file() or (foreign and not frozen.folder_of(out)):
+        raise InputError(f"{out} is neither empty nor an adapted bank; choose another --out")
+
+
+def build(
+    passes: Passes,
+    banks: Sequence[Bank],
+    out: Path,
+    settings: Adapting,
+    assistant: Assistant | None = None,
+    overwrite: bool = False,
+) -> Card:
+    subject = passes.subject
+    saved = asdict(settings) | {"bank": settings.bank and str(settings.bank)}
+    made_from = [
+        (Gatekeeper(passes, b.family, settings.seed).key, [*map(dump_item, b.items)]) for b in banks
+    ]
+    key = digest(saved | {"families": None, "bank": None}, made_from)
+    begun = frozen.Manifest(model=subject.name, key=key)
+    with RunFolder(out).locked():
+        if _is_finished(out, begun, overwrite):
+            return read_card(out)
+        frozen.write_manifest(out, begun)
+        done = [_adapted(passes, bank, out, settings, assistant) for bank in banks]
+        manifest = frozen.write_banks(out, begun, [bank for bank, _ in done if bank.items])
+        card = Card(
+            hash=manifest.hash,
+            model=subject.name,
+            revision=subject.revision,
+            model_hash=subject.fingerprint,
+            depth=subject.depth,
+            dtype=str(subject.dtype).removeprefix("torch."),
+            writer=assistant.name if assistant else None,
+            settings=saved | {"families": list(settings.families)},
+            version=version("workspacebench"),
+            families=tuple(family for _, family in done),
+        )
+        write_json(out / "card.json", card.model_dump(mode="json"))
+        write_text(out / "card.md", cards.markdown(card))
+        frozen.write_manifest(out, manifest)
+    return card
+
+
+def read_card(folder: Path) -> Card:
+    path = folder / "card.json"
+    card = validate(Card, read_json(path), str(path))
+    check_format(card.format, cards.CARD_FORMAT, str(path))
+    return card
+
+
+def _is_finished(out: Path, begun: frozen.Manifest, overwrite: bool) -> bool:
+    if not frozen.folder_of(out):
+        return False
+    if overwrite:
+        logs = [path for name in (_TRIED, _REPLIES) for path in (out / name).glob("*.jsonl")]
+        items = [frozen.items_path(out, log.stem) for log in logs]
+        frozen.write_manifest(out, begun)
+        for path in [*items, *logs, out / "card.json", out / "card.md"]:
+            path.unlink(missing_ok=True)
+        return False
+    earlier = frozen.read_manifest(out)
+    if earlier.key != begun.key:
+        other = (
+            "other weights, settings or items" if earlier.model == begun.model else earlier.model
+        )
+        raise InputError(
+            f"{out} holds a bank for {other}; choose another --out, or add --overwrite"
+        )
+    if earlier.hash:
+        frozen.verified(out)
+    return bool(earlier.hash)
+
+
+def _adapted(
+    passes: Passes, bank: Bank, out: Path, settings: Adapting, assistant: Assistant | None
+) -> tuple[Bank, FamilyCard]:
+    family, subject = bank.family, passes.subject
+    pool = Pool(family, Gatekeeper(passes, family, settings.seed).decide, settings.target)
+    stocks = sources.stocks(pool, bank, renderings_for(bool(subject.tokenizer.chat_template)))
+    use = None
+    if assistant and not family.generator:  # a computed gold is surer than a written one
+        journal = Journal(assistant, out / _REPLIES / f"{family.name}.jsonl")
+        writer = Writer(journal, bank, pool, settings.writer_calls)
+        search.fill(pool, [*stocks, *written(writer, stocks)], settings.tries)
+        use = WriterUse(
+            calls=writer.calls,
+            failed_calls=writer.failed_calls,
+            malformed=len(writer.malformed),
+            spend_usd=journal.spend_usd,
+        )
+    else:
+        fresh = sources.drawn(stocks, settings.tries) if family.generator else []
+        search.fill(pool, [*stocks, *fresh], settings.tries)
+    _write_tried(out / _TRIED / f"{family.name}.jsonl", pool)
+    logger.info("%s: kept %d of %d gated", family.name, size_of(pool.chosen), pool.gated)
+    card = FamilyCard(
+        name=family.name,
+        gated=pool.gated,
+        held=_held(passes, pool, settings.seed + 1),
+        layers=scale_layers(family.layers, subject.depth),
+        yields=cards.yields_of(pool),
+        shortfall=cards.shortfall_of(pool, settings.tries),
+        writer=use,
+    )
+    return Bank(family, tuple(item for each in pool.chosen for item in each.items)), card
+
+
+def _held(passes: Passes, pool: Pool, seed: int) -> int | None:
+    """Many tries let some items through by luck. This measures how many, and drops none."""
+    if pool.family.gate.kind == "rollout" or not pool.chosen:
+        return None
+    again = Gatekeeper(passes, pool.family, seed).decide([each.items for each in pool.chosen])
+    return size_of(each for each, made in zip(pool.chosen, again, strict=True) if made[0].kept)
+
+
+def _write_tried(path: Path, pool: Pool) -> None:
+    kept = set(map(id, pool.chosen))
+    rows = []
+    for candidate in pool.tried:
+        unused = ("withheld", why) if (why := pool.withheld.get(candidate.way.rung)) else None
+        reason, detail = candidate.refusal or unused or ("unused", "")
+        outcome = {} if id(candidate) in kept else {"reason": reason, "detail": detail}
+        items = [dump_item(item) for item in candidate.items]
+        rows.append({**candidate.way._asdict(), "kept": not outcome, **outcome, "items": items})
+    write_jsonl(path, [{"format": cards.CARD_FORMAT, "tried": pool.family.name}, *rows])

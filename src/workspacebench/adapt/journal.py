@@ -1,0 +1,51 @@
+"""A writer's replies, kept in the bank's folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from workspacebench.core.results import Record
+from workspacebench.core.seeds import digest
+from workspacebench.judges.hosted.schemas import fits
+from workspacebench.pipeline.assistant import Assistant
+from workspacebench.store.banks import check_format
+from workspacebench.store.files import read_records, validate, write_jsonl
+
+JOURNAL_FORMAT = 1
+
+
+class _Call(Record):
+    format: int = JOURNAL_FORMAT
+    request: str
+    reply: dict[str, Any] | None
+    usd: float
+
+
+class Journal:
+    """Failed calls are kept too. Each request depends on the replies before it, so a resumed run
+    that got another outcome for one call would pay again for all that followed.
+    """
+
+    def __init__(self, assistant: Assistant, path: Path) -> None:
+        self.name, self._assistant, self._path = assistant.name, assistant, path
+        self._calls: dict[str, _Call] = {}
+        for line, fields in read_records(path) if path.exists() else ():
+            call = validate(_Call, fields, f"{path}:{line}")
+            check_format(call.format, JOURNAL_FORMAT, f"{path}:{line}")
+            self._calls[call.request] = call
+
+    @property
+    def spend_usd(self) -> float:
+        """Over every sitting."""
+        return sum(call.usd for call in self._calls.values())
+
+    def complete(self, system: str, user: str, schema: Mapping[str, Any]) -> dict[str, Any] | None:
+        request = digest(system, user, schema)
+        if request not in self._calls:
+            before = self._assistant.spend_usd
+            reply = self._assistant.complete(system, user, schema)
+            usd = self._assistant.spend_usd - before
+            self._calls[request] = _Call(request=request, reply=reply, usd=usd)
+            write_jsonl(self._path, (call.model_dump() for call in self._calls.values()))
+        reply = self._calls[request].reply
+        return reply if fits(reply, dict(schema)) else None

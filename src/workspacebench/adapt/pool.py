@@ -1,0 +1,149 @@
+"""One family's candidates so far: what became of each, and which of them make the bank."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from workspacebench.adapt.examples import gold_named
+from workspacebench.core.family import Bank, Family
+from workspacebench.core.items import Item
+from workspacebench.core.runs import Decision
+from workspacebench.families.lint import lint
+from workspacebench.pipeline.tiers import FULL_ITEMS, Decide, Group
+from workspacebench.text.words import key
+
+Origin = Literal["bank", "generator", "writer"]
+
+
+class Refusal(NamedTuple):
+    reason: str
+    detail: str
+
+
+class Way(NamedTuple):
+    """Where candidates come from, and how they are put to the model."""
+
+    rung: int
+    origin: Origin
+    rendering: str
+
+
+@dataclass
+class Candidate:
+    """An item, or twins."""
+
+    way: Way
+    written: Group
+    items: Group
+    """As they are gated and read."""
+    examples: str = ""
+    """Those that were borrowed from other items."""
+    refusal: Refusal | None = None
+    decisions: Sequence[Decision] = ()
+    """Empty unless it reached the gates."""
+
+    @property
+    def size(self) -> int:
+        """Controls come free with the items that they check."""
+        return sum(not item.control for item in self.items)
+
+
+def size_of(candidates: Iterable[Candidate]) -> int:
+    return sum(candidate.size for candidate in candidates)
+
+
+def wording(group: Group) -> tuple[object, ...]:
+    """The same for two items that differ only in their examples, case or spacing."""
+    texts = (f"{i.model_copy(update={'preamble': ''}).prompt}\n{i.assistant}" for i in group)
+    return *sorted(key(text, keep_accents=True) for text in texts), group[0].input_ids
+
+
+class Pool:
+    def __init__(self, family: Family, decide: Decide, target: int) -> None:
+        self.family, self.target, self._decide = family, target, decide
+        self.tried: list[Candidate] = []
+        self.passed: list[Candidate] = []
+        self.withheld: dict[int, str] = {}
+        """By rung, the lint error that its passing items have as a whole."""
+        self.chosen: list[Candidate] = []
+        self._wordings: set[tuple[object, ...]] = set()
+
+    @property
+    def gated(self) -> int:
+        return size_of(candidate for candidate in self.tried if candidate.decisions)
+
+    @property
+    def passed_items(self) -> list[Item]:
+        """With the golds that the model chose filled in."""
+        return [decision.item for candidate in self.passed for decision in candidate.decisions]
+
+    def holds(self, written: Group) -> bool:
+        """Whether it has passed in any rendering."""
+        return wording(written) in self._wordings
+
+    def add(
+        self, wave: Sequence[Candidate], last_check: Callable[[Candidate], Refusal | None]
+    ) -> None:
+        """Lint, then every gate, then `last_check`."""
+        for candidate in wave:
+            candidate.refusal = candidate.refusal or self._fault(candidate)
+        sound = [candidate for candidate in wave if not candidate.refusal]
+        for candidate, made in zip(sound, self._decide([c.items for c in sound]), strict=True):
+            candidate.decisions = made
+            candidate.refusal = _dropped(made) or self._clash(candidate) or last_check(candidate)
+            if not candidate.refusal:
+                self.passed.append(candidate)
+                self._wordings.add(wording(candidate.written))
+        self.tried += wave
+        self.withheld = {}
+        self.chosen = self._sound(self._hardest(self._sound(self.passed)))
+
+    def _errors(self, items: Iterable[Item], of_items: bool) -> Refusal | None:
+        problems = lint(Bank(self.family, tuple(items)))
+        errors = (p for p in problems if p.level == "error" and bool(p.item) == of_items)
+        return next((Refusal(problem.code, problem.message) for problem in errors), None)
+
+    def _fault(self, candidate: Candidate) -> Refusal | None:
+        return self._errors(candidate.items, of_items=True)
+
+    def _clash(self, candidate: Candidate) -> Refusal | None:
+        if self.holds(candidate.written):
+            return Refusal("duplicate", "an item with these words has passed")
+        shown = "".join(dict.fromkeys(other.examples for other in self.passed))
+        word = gold_named((decision.item for decision in candidate.decisions), shown)
+        if word := word or gold_named(self.passed_items, candidate.examples):
+            return Refusal("gold_in_examples", f"{word!r} is one item's gold and another's example")
+        return None
+
+    def _sound(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Without a rung that is lopsided or guessable, as one picked by a model's habit is."""
+        kept: list[Candidate] = []
+        for rung in sorted({candidate.way.rung for candidate in candidates}, reverse=True):
+            alike = [candidate for candidate in candidates if candidate.way.rung == rung]
+            if error := self._errors((i for c in alike for i in c.items), of_items=False):
+                self.withheld[rung] = error.detail
+            else:
+                kept += alike
+        return kept
+
+    def _hardest(self, ordered: Sequence[Candidate]) -> list[Candidate]:
+        kept: list[Candidate] = []
+        for candidate in ordered:
+            if size_of(kept) < self.target and _is_read(candidate.way.rung, kept):
+                kept.append(candidate)
+        return kept
+
+    def wanted_at(self, rung: int) -> int:
+        """How many more items of this rung the bank would take, in place of easier ones if full."""
+        have = size_of(candidate for candidate in self.chosen if candidate.way.rung >= rung)
+        return max(0, self.target - have) if _is_read(rung, self.chosen) else 0
+
+
+def _is_read(rung: int, kept: Iterable[Candidate]) -> bool:
+    """A run goes down to a rung only while the harder ones have too few items."""
+    return size_of(candidate for candidate in kept if candidate.way.rung > rung) < FULL_ITEMS
+
+
+def _dropped(decisions: Sequence[Decision]) -> Refusal | None:
+    dropped = sorted((d for d in decisions if not d.kept), key=lambda d: d.reason == "twin")
+    return Refusal(str(dropped[0].reason), dropped[0].detail) if dropped else None
