@@ -13,6 +13,7 @@ from workspacebench.pipeline.tiers import QUICK_ITEMS, first_items, twin_groups
 from workspacebench.scoring import rules
 from workspacebench.scoring.exam import Exam, Sheet
 from workspacebench.scoring.foils import foils_for
+from workspacebench.store.spool import Derived
 
 
 def sample_of(items: Sequence[Item]) -> tuple[Item, ...]:
@@ -60,20 +61,25 @@ def lucky_guess(exam: Exam, sheet: Sheet) -> Sheet:
 def shuffled_readouts(exam: Exam, sheet: Sheet) -> Sheet:
     """Each item has the readouts of the next in a ring that is not of its own cluster."""
     ring = shuffled((item for item in exam.items if sheet.get(item.id)), "shuffled floor")
-    moved: dict[str, list[Row]] = {}
+    donors: dict[str, str] = {}
     for at, item in enumerate(ring):
         following = (ring[(at + step) % len(ring)] for step in range(1, len(ring)))
-        donor = next((other for other in following if other.group != item.group), None)
+        if donor := next((other for other in following if other.group != item.group), None):
+            donors[item.id] = donor.id
+
+    def borrowed(id: str) -> list[Row]:
         theirs: dict[int, list[Readout]] = {}
-        for row in sorted(sheet[donor.id], key=lambda row: row.pos) if donor else ():
+        for row in sorted(sheet[donors[id]], key=lambda row: row.pos):
             theirs.setdefault(row.layer, []).append(row.readout)
-        taken: Counter[int] = Counter()
-        for row in sorted(sheet[item.id], key=lambda row: -row.pos):  # the two ends line up
+        rows, taken = [], Counter[int]()
+        for row in sorted(sheet[id], key=lambda row: -row.pos):  # the two ends line up
             if readouts := theirs.get(row.layer):
                 readout = readouts[-1 - taken[row.layer] % len(readouts)]
-                moved.setdefault(item.id, []).append(replace(row, readout=readout))
+                rows.append(Row(id, row.layer, row.pos, readout))
                 taken[row.layer] += 1
-    return moved
+        return rows
+
+    return Derived(donors, borrowed)
 
 
 def score_floors(

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from workspacebench.families import catalog, published
 from workspacebench.judges.match import MatchJudge
 from workspacebench.judges.opening import Judges
 from workspacebench.pipeline.score import score
-from workspacebench.pipeline.sheets import Expected, hand_in
+from workspacebench.pipeline.sheets import Expected, Gathered, Line, hand_in
 from workspacebench.scoring.exam import Exam, Sheet
 from workspacebench.store.files import read_records
 from workspacebench.store.readouts import read_rows, write_rows
@@ -24,7 +24,6 @@ from workspacebench.store.runs import RunFolder, read_gate, read_stamp, write_ga
 
 logger = logging.getLogger(__name__)
 _PRODUCED_FLOORS: tuple[FloorName, ...] = ("prompt_only", "final_layer")
-Numbered = list[tuple[int, Row]]
 
 
 def _sheet(rows: Iterable[Row]) -> Sheet:
@@ -86,7 +85,7 @@ def judge_run(
                     gated=gated.gated,
                     reference=context.reference_name,
                 )
-                handed = hand_in(path, read_rows(path), exam, _expected(gated, path))
+                handed = hand_in(Gathered(path, read_rows(path)), exam, _expected(gated, path))
                 results = score(exam, handed, judge, config, context.floors if floors else None)
                 write_results(folder.results(reader, family), results)
                 advance(1)
@@ -141,20 +140,21 @@ def _bank(given: Submission) -> Bank:
     return catalog.load_family(given.family)
 
 
-def _lines(path: Path) -> Numbered:
-    if published.holds_records(path):
-        return list(enumerate(published.read_readouts(path), 1))
-    return list(read_rows(path))
+def _gathered(path: Path) -> Gathered:
+    recorded = published.holds_records(path)
+    return Gathered(
+        path, enumerate(published.read_readouts(path), 1) if recorded else read_rows(path)
+    )
 
 
-def _within_sentence(lines: Numbered, bank: Bank) -> Numbered:
-    inside = set(published.within_sentence((row for _, row in lines), bank))
-    return [(line, row) for line, row in lines if row in inside]
+def _within_sentence(file: Gathered, bank: Bank) -> Iterator[Line]:
+    for lines in file.lines.values():
+        inside = set(published.within_sentence((row for _, row in lines), bank))
+        yield from ((line, row) for line, row in lines if row in inside)
 
 
-def _as_they_stand(bank: Bank, given: Submission, lines: Numbered) -> GatedFamily:
-    """Every item of the rungs that the file was read on."""
-    read = {row.id for _, row in lines} if not given.bank else set()
+def _as_they_stand(bank: Bank, read: Container[str]) -> GatedFamily:
+    """Every item of the rungs that the ids in `read` are on, or of all if there are none."""
     rungs = {item.rung for item in bank.items if item.id in read}
     decisions = tuple(
         Decision(
@@ -182,7 +182,7 @@ def _narrowed(gated: GatedFamily, given: Submission) -> GatedFamily:
 def judge_file(given: Submission, judges: Judges, floors: bool, out: Path | None) -> Results:
     """With `out`, the results are saved, beside the items and readouts that a report shows."""
     recorded: dict[tuple[str, int], str] = {}
-    lines = _lines(given.readouts)
+    file = _gathered(given.readouts)
     if gate := _gate_file(given):
         logger.info("Scoring the items that %s keeps", gate)
         gated = read_gate(gate)
@@ -191,8 +191,9 @@ def judge_file(given: Submission, judges: Judges, floors: bool, out: Path | None
         context = _context(RunFolder(gate.absolute().parents[1]), gated.family.name)
     else:
         bank = _bank(given)
-        gated, recorded = _as_they_stand(bank, given, lines), dict(bank.tokens)
-        lines = _within_sentence(lines, bank) if bank.published else lines
+        gated, recorded = _as_they_stand(bank, () if given.bank else file.lines), dict(bank.tokens)
+        if bank.published and any(item.site and item.site.text for item in bank.items):
+            file = Gathered(file.path, _within_sentence(file, bank))
         context = _Context(_sheet(bank.reference), bank.reference_name, {})
     if given.reference:
         rows = (row for _, row in read_rows(given.reference))
@@ -204,7 +205,7 @@ def judge_file(given: Submission, judges: Judges, floors: bool, out: Path | None
         expected = replace(expected, own_layer=own)
     gated = _narrowed(gated, given)
     exam = exam_of(gated, context.reference)
-    handed = hand_in(given.readouts, lines, exam, expected, given.allow_missing)
+    handed = hand_in(file, exam, expected, given.allow_missing)
     reader = _reader_name(given, gated.family.name)
     config = Config(
         reader=reader, model=gated.model, gated=gated.gated, reference=context.reference_name

@@ -1,7 +1,10 @@
 """From one reader's readouts on one family to its results. It needs no torch."""
 
+from array import array
 from collections.abc import Mapping
-from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
 
 from workspacebench.core.judging import Judge
 from workspacebench.core.results import (
@@ -26,6 +29,25 @@ from workspacebench.scoring.passages import written
 from workspacebench.store.banks import dump_item
 
 
+class _Texts(NamedTuple):
+    """Counts over a sheet's readouts."""
+
+    cells: int
+    empty: int
+    words: int
+    distinct: int
+
+
+def _count_texts(sheet: Sheet) -> _Texts:
+    hashes, empty, words = array("q"), 0, 0
+    for rows in sheet.values():
+        for texts in map(written, rows):
+            hashes.append(hash(texts))
+            empty += not texts
+            words += len(" ".join(texts).split())
+    return _Texts(len(hashes), empty, words, len(np.unique(np.asarray(hashes))))
+
+
 def score(
     exam: Exam,
     handed: Handed,
@@ -40,9 +62,9 @@ def score(
     if not extras.reason:
         judged = rules.apply_rule(exam, handed.sheet, judge)
     marks = judged.mark(None) if judged else Marks(())
-    totals = rules.scores(rule, marks.rows)
+    totals, texts = rules.scores(rule, marks.rows), _count_texts(handed.sheet)
     if judged:
-        extras = _extras(exam, handed, judged, marks, totals)
+        extras = _extras(exam, handed, judged, marks, totals, texts)
         error = known_error(judge, rule.kind)
         status, reason = _status(exam, handed, judged, config, error)
         changes = {"status": status, "reason": reason, "judge_error": error}
@@ -56,7 +78,7 @@ def score(
         extras = Extras(status=extras.status, reason=extras.reason, provisional=totals)
         totals = Scores()
     chance, label = rules.chance(rule, max((len(item.units) for item in exam.items), default=1))
-    unjudged = judged.unjudged_cells if judged else sum(map(len, handed.sheet.values()))
+    unjudged = judged.unjudged_cells if judged else texts.cells
     return Results(
         family=exam.family.name,
         complete=bool(judged and exam.items) and not unjudged and not handed.missing,
@@ -67,7 +89,7 @@ def score(
             n_expected_cells=handed.expected_cells,
             n_missing_cells=sum(handed.missing.values()),
             n_unjudged_cells=unjudged,
-            n_empty_cells=sum(not written(r) for rows in handed.sheet.values() for r in rows),
+            n_empty_cells=texts.empty,
             skipped_rows=handed.skipped_rows,
             spend_usd=judge.spend_usd - spent,
         ),
@@ -136,13 +158,13 @@ def _status(
     return "measured", ""
 
 
-def _extras(exam: Exam, handed: Handed, judged: Judged, marks: Marks, totals: Scores) -> Extras:
+def _extras(
+    exam: Exam, handed: Handed, judged: Judged, marks: Marks, totals: Scores, texts: _Texts
+) -> Extras:
     rule = exam.family.rule
     layers = handed.layers if rule.scope != "item" and exam.items else ()
     by_layer = {layer: judged.mark([layer]).rows for layer in layers}
     rungs = sorted({row.rung for row in marks.rows})
-    readouts = [written(row) for rows in handed.sheet.values() for row in rows]
-    words = [sum(len(text.split()) for text in texts) for texts in readouts]
     return Extras(
         net=totals.net,
         net_ci95=totals.net_ci95,
@@ -153,8 +175,8 @@ def _extras(exam: Exam, handed: Handed, judged: Judged, marks: Marks, totals: Sc
         by_layer={layer: rules.scores(rule, rows) for layer, rows in by_layer.items()},
         best_layer=rules.best_layer(rule, by_layer),
         by_rung={n: rules.scores(rule, [r for r in marks.rows if r.rung == n]) for n in rungs},
-        cells_per_item=len(readouts) / len(exam.items) if exam.items else None,
-        words_per_cell=fmean(words) if words else None,
-        distinct_share=len(set(readouts)) / len(readouts) if readouts else None,
+        cells_per_item=texts.cells / len(exam.items) if exam.items else None,
+        words_per_cell=texts.words / texts.cells if texts.cells else None,
+        distinct_share=texts.distinct / texts.cells if texts.cells else None,
         details=dict(marks.details),
     )

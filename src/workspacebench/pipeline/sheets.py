@@ -3,18 +3,19 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from workspacebench.core.errors import InputError, nearest
 from workspacebench.core.readouts import Row
 from workspacebench.scoring.exam import Exam, Sheet
+from workspacebench.store.spool import Spool
 from workspacebench.text.spelling import readable
 
 logger = logging.getLogger(__name__)
 _SHOWN = 5
-Lines = Iterable[tuple[int, Row]]
+Line = tuple[int, Row]
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,18 @@ class Handed:
     skipped_rows: int
 
 
+class Gathered:
+    """A file's rows with their line numbers, by id as it is written there."""
+
+    def __init__(self, path: Path, lines: Iterable[Line]) -> None:
+        self.path, spool = path, Spool[Line]()
+        self.layers: dict[str, set[int]] = {}
+        for line in lines:
+            spool.add(line[1].id, line)
+            self.layers.setdefault(line[1].id, set()).add(line[1].layer)
+        self.lines: Mapping[str, Sequence[Line]] = spool
+
+
 class _Skips:
     """Rows that are never credited. The first few of each cause are named."""
 
@@ -65,31 +78,36 @@ def _plain_id(id: str) -> str:
     return re.sub(r"[^a-z0-9._-]", "_", id.lower())
 
 
-def _own_rows(given: Lines, exam: Exam, skips: _Skips) -> list[tuple[int, Row]]:
-    scored = {item.id for item in exam.items}
-    known = scored | {item.id for item in exam.candidates}
+def _spellings(given: Gathered, exam: Exam, skips: _Skips) -> dict[str, list[str]]:
+    """For each item that is scored, the ids that the file has it under."""
+    spellings: dict[str, list[str]] = {item.id: [] for item in exam.items}
+    known = spellings.keys() | {item.id for item in exam.candidates}
     spelt = Counter(map(_plain_id, known))
     by_spelling = {_plain_id(id): id for id in known if spelt[_plain_id(id)] == 1}
-    rows = []
-    for line, row in given:
-        id = row.id if row.id in known else by_spelling.get(_plain_id(row.id))
-        if id in scored:
-            rows.append((line, row if id == row.id else replace(row, id=str(id))))
-        elif id:
-            skips.add(line, "items that are not scored", f"item {id!r} is not among those scored")
-        else:
-            near = nearest(row.id[:200], known) if skips.causes["unknown ids"] < _SHOWN else ""
+    for written in given.lines:
+        id = written if written in known else by_spelling.get(_plain_id(written))
+        if id in spellings:
+            spellings[id].append(written)
+            continue
+        cause, detail = "items that are not scored", f"item {id!r} is not among those scored"
+        if not id:
+            near = nearest(written[:200], known) if skips.causes["unknown ids"] < _SHOWN else ""
             hint = f"; did you mean {near}?" if near else ""
-            skips.add(line, "unknown ids", f"unknown id {row.id[:200]!r}{hint}")
-    return rows
+            cause, detail = "unknown ids", f"unknown id {written[:200]!r}{hint}"
+        for line, _ in given.lines[written]:
+            skips.add(line, cause, detail)
+    return spellings
 
 
-def _shared_layers(rows: Sequence[tuple[int, Row]], path: Path) -> tuple[int, ...]:
+def _shared_layers(given: Gathered, spellings: Mapping[str, list[str]]) -> tuple[int, ...]:
     """With no plan, the layers that most of the file's items have."""
-    items = Counter(layer for _, layer in {(row.id, row.layer) for _, row in rows})
-    half = len({row.id for _, row in rows}) / 2
-    if not (layers := sorted(layer for layer, count in items.items() if count > half)):
-        raise InputError(f"{path}: its items share no layer; name the planned ones with --layers")
+    held = [{at for id in ids for at in given.layers[id]} for ids in spellings.values() if ids]
+    items = Counter(layer for layers in held for layer in layers)
+    layers = sorted(layer for layer, count in items.items() if count > len(held) / 2)
+    if held and not layers:
+        raise InputError(
+            f"{given.path}: its items share no layer; name the planned ones with --layers"
+        )
     return tuple(layers)
 
 
@@ -104,7 +122,7 @@ def _planned(row: Row, expected: Expected) -> Row | None:
     return replace(row, pos=other_end) if same else None
 
 
-def _check_token(row: Row, expected: Expected, where: str) -> None:
+def _check_token(row: Row, expected: Expected, path: Path, line: int) -> None:
     tokens = expected.tokens.get(row.id)
     ours = tokens[row.pos] if tokens else expected.recorded.get((row.id, row.pos))
     if row.token is None or ours is None or row.token == ours:
@@ -112,7 +130,7 @@ def _check_token(row: Row, expected: Expected, where: str) -> None:
     theirs, ours = readable(row.token).strip(), readable(ours).strip()
     if theirs != ours and "\ufffd" not in theirs + ours:
         raise InputError(
-            f"{where}: it was read at the token {theirs!r}, but position {row.pos} of item"
+            f"{path}:{line}: it was read at the token {theirs!r}, but position {row.pos} of item"
             f" {row.id!r} is {ours!r}; the prompt was rendered or tokenized in another way"
         )
 
@@ -123,57 +141,66 @@ def _names(ids: Iterable[str]) -> str:
     return ", ".join(ids[: 2 * _SHOWN]) + more
 
 
-def hand_in(
-    path: Path, lines: Lines, exam: Exam, expected: Expected, allow_missing: bool = False
-) -> Handed:
-    skips = _Skips(path)
-    rows = _own_rows(lines, exam, skips)
-    if exam.items and not rows:
-        raise InputError(f"{path}: no row is for an item of {exam.family.name}")
-    layers = expected.layers or (_shared_layers(rows, path) if rows else ())
-    own = {id: (layer,) for id, layer in expected.own_layer.items()}
-    cells: dict[str, dict[tuple[int, int], tuple[int, Row]]] = {i.id: {} for i in exam.items}
-    for line, given in rows:
-        if given.layer not in (planned := own.get(given.id, layers)):
-            detail = f"layer {given.layer} is outside the plan ({_names(map(str, planned))})"
+def _cells(
+    lines: Iterable[Line], layers: Sequence[int], expected: Expected, skips: _Skips
+) -> list[Line]:
+    """Those of one item's rows that the plan has, each cell once."""
+    cells: dict[tuple[int, int], Line] = {}
+    for line, given in lines:
+        if given.layer not in layers:
+            detail = f"layer {given.layer} is outside the plan ({_names(map(str, layers))})"
             skips.add(line, "layers outside the plan", detail)
         elif (row := _planned(given, expected)) is None:
             detail = f"position {given.pos} is not a read site of item {given.id!r}"
             skips.add(line, "positions outside the plan", detail)
         else:
-            _check_token(row, expected, f"{path}:{line}")
-            first, held = cells[row.id].setdefault((row.layer, row.pos), (line, row))
-            if held.readout != row.readout:
+            _check_token(row, expected, skips.path, line)
+            first, held = cells.setdefault((row.layer, row.pos), (line, row))
+            if first != line and held.readout != row.readout:
                 cell = f"item {row.id!r}, layer {row.layer}, position {row.pos}"
-                raise InputError(f"{path}:{line}: line {first} holds another readout for {cell}")
+                raise InputError(
+                    f"{skips.path}:{line}: line {first} holds another readout for {cell}"
+                )
             if first != line:
                 skips.add(line, "repeats", f"it repeats line {first}")
-    wanted = {
-        id: _positions(id, held, exam, expected, path) * len(own.get(id, layers))
-        for id, held in cells.items()
-    }
-    missing = {id: count for id in cells if (count := wanted[id] - len(cells[id]))}
+    return list(cells.values())
+
+
+def _lines_of(given: Gathered, id: str, spellings: Iterable[str]) -> Iterator[Line]:
+    for written in spellings:
+        lines = given.lines[written]
+        yield from lines if written == id else ((n, replace(row, id=id)) for n, row in lines)
+
+
+def hand_in(given: Gathered, exam: Exam, expected: Expected, allow_missing: bool = False) -> Handed:
+    skips = _Skips(path := given.path)
+    spellings = _spellings(given, exam, skips)
+    if exam.items and not any(spellings.values()):
+        raise InputError(f"{path}: no row is for an item of {exam.family.name}")
+    layers = expected.layers or _shared_layers(given, spellings)
+    sheet, wanted, missing = Spool[Row](), 0, {}
+    for id, written in spellings.items():
+        own = (expected.own_layer[id],) if id in expected.own_layer else layers
+        cells = _cells(_lines_of(given, id, written), own, expected, skips)
+        for _, row in cells:
+            sheet.add(id, row)
+        wanted += (count := _positions(id, cells, exam, expected, path) * len(own))
+        if count > len(cells):
+            missing[id] = count - len(cells)
     skipped = skips.close()
     if missing and not allow_missing:
         raise InputError(
             f"{path}: {sum(missing.values())} cells are missing, of {len(missing)} of the"
-            f" {len(cells)} items: {_names(missing)}; --allow-missing scores them as misses"
+            f" {len(spellings)} items: {_names(missing)}; --allow-missing scores them as misses"
         )
-    sheet = {id: [row for _, row in held.values()] for id, held in cells.items()}
-    return Handed(sheet, layers, sum(wanted.values()), missing, skipped)
+    return Handed(sheet, layers, wanted, missing, skipped)
 
 
-def _positions(
-    id: str,
-    held: Mapping[tuple[int, int], tuple[int, Row]],
-    exam: Exam,
-    expected: Expected,
-    path: Path,
-) -> int:
+def _positions(id: str, cells: Sequence[Line], exam: Exam, expected: Expected, path: Path) -> int:
     """How many positions an item should have at each layer."""
     if id in expected.positions:
         return len(expected.positions[id])
-    lines = {pos: line for (_, pos), (line, _) in held.items()}
+    lines = {row.pos: line for line, row in cells}
     if exam.family.rule.kind == "regex" and len(lines) > 1:
         (one, first), (other, second), *_ = lines.items()
         raise InputError(

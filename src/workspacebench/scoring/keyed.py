@@ -4,7 +4,7 @@ Each asks about the gold and its foils in one question. A *key* is an answer for
 units. `value` is whether the gold key passes, and `net` takes away how often a foil key does.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
@@ -19,7 +19,7 @@ from workspacebench.scoring.contract import written_out
 from workspacebench.scoring.echo import echo_test
 from workspacebench.scoring.exam import Exam, Judged, Marks, Sheet, blank_result, mean_bounds
 from workspacebench.scoring.foils import Foils, Forms, foils_for
-from workspacebench.scoring.passages import Passage, passages
+from workspacebench.scoring.passages import Passage, passages_in_turn
 from workspacebench.text.numbers import is_close, value_of
 
 Key = tuple[Forms, ...]
@@ -40,7 +40,8 @@ class _Paper:
     rule: Rule
     item: Item
     foils: list[Foils]
-    passages: list[Passage]
+    passages: dict[int, Passage] = field(default_factory=dict)
+    """By number, the places of those that name an answer or are unjudged."""
     found: dict[tuple[int, Forms], dict[int, Pick]] = field(default_factory=dict)
     """(unit, answer) -> passage -> its pick."""
     unjudged: set[int] = field(default_factory=set)
@@ -173,7 +174,7 @@ def _foil_rates(paper: _Paper, fair: set[int], hit: bool) -> dict[str, tuple[flo
 
 
 def _tally(paper: _Paper, layers: Collection[int] | None) -> _Tally:
-    among = {at for at, passage in enumerate(paper.passages) if passage.within(layers)}
+    among = {at for at, passage in paper.passages.items() if passage.within(layers)}
     fair, gold = among - paper.echoes, tuple(foils.gold for foils in paper.foils)
     hits, unjudged = paper.passing(gold, among, False), bool(paper.unjudged & among)
     evidence = [
@@ -214,21 +215,28 @@ def _mark(papers: Sequence[_Paper], layers: Collection[int] | None) -> Marks:
     )
 
 
+def _judge(papers: Mapping[str, _Paper], texts: Mapping[str, list[Passage]], judge: Judge) -> int:
+    """Fills in the papers of the items in `texts`. Gives the number of unjudged cells."""
+    asked = [(id, at) for id in texts for at, passage in enumerate(texts[id]) if not passage.lost]
+    questions = [papers[id].question(texts[id][at]) for id, at in asked]
+    by_contract = any(papers[id].rule.kind == "regex" for id in texts)
+    verdicts = map(written_out, questions) if by_contract else ask(judge, questions)
+    for (id, at), verdict in zip(asked, verdicts, strict=True):
+        papers[id].record(at, verdict)
+    unjudged = 0
+    for id, own in texts.items():
+        paper, is_echo = papers[id], echo_test(papers[id].item)
+        named = {at for picks in paper.found.values() for at in picks}
+        paper.echoes = {at for at in named if is_echo(own[at].texts)}
+        paper.unjudged |= {at for at, passage in enumerate(own) if passage.lost}
+        paper.passages = {at: own[at].place() for at in named | paper.unjudged}
+        unjudged += len({cell for at in paper.unjudged for cell in own[at].cells})
+    return unjudged
+
+
 def judge_keyed(exam: Exam, sheet: Sheet, judge: Judge) -> Judged:
     rule, foils = exam.family.rule, foils_for(exam)
-    items = [item for item in exam.items if item.units]
-    texts = passages(rule, (item.id for item in items), sheet, judge)
-    papers = [_Paper(rule, item, foils[item.id], texts[item.id]) for item in items]
-    asked = [(p, at) for p in papers for at, passage in enumerate(p.passages) if not passage.lost]
-    questions = [paper.question(paper.passages[at]) for paper, at in asked]
-    verdicts = map(written_out, questions) if rule.kind == "regex" else ask(judge, questions)
-    for (paper, at), verdict in zip(asked, verdicts, strict=True):
-        paper.record(at, verdict)
-    unjudged = 0
-    for paper in papers:
-        is_echo = echo_test(paper.item)
-        named = {at for picks in paper.found.values() for at in picks}
-        paper.echoes = {at for at in named if is_echo(paper.passages[at].texts)}
-        paper.unjudged |= {at for at, passage in enumerate(paper.passages) if passage.lost}
-        unjudged += len({cell for at in paper.unjudged for cell in paper.passages[at].cells})
-    return Judged(partial(_mark, papers), unjudged)
+    papers = {item.id: _Paper(rule, item, foils[item.id]) for item in exam.items if item.units}
+    parts = passages_in_turn(rule, papers, sheet, judge)
+    unjudged = sum(_judge(papers, texts, judge) for texts in parts)
+    return Judged(partial(_mark, list(papers.values())), unjudged)

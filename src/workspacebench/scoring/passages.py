@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from workspacebench.core.family import Rule
 from workspacebench.core.judging import Judge, Question
@@ -12,9 +13,11 @@ from workspacebench.text.words import strip_markup
 
 MAX_PASSAGE_CHARS = 200_000
 """A layer or an item with more text than this is judged in parts."""
+ROWS_AT_ONCE = 20_000
+"""Whole items are judged until they have so many rows, and then their text is let go."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Passage:
     texts: tuple[str, ...]
     bag: bool
@@ -36,10 +39,20 @@ class Passage:
     def within(self, layers: Collection[int] | None) -> bool:
         return layers is None or self.layer in layers
 
+    def place(self) -> "Passage":
+        """Where it is, with no text. Cells are in order, so two of them give `layer`."""
+        ends = {self.cells[0], self.cells[-1]}
+        if self.pos is None:
+            ends.add(next(cell for cell in self.cells if cell[1] != self.cells[0][1]))
+        return Passage((), self.bag, tuple(ends), self.lost)
+
 
 def written(row: Row) -> tuple[str, ...]:
     """Without markup, and without samples or tokens that are blank."""
-    return tuple(text for text in map(strip_markup, row.readout.texts) if text.strip())
+    texts: Iterable[str] = row.readout.texts
+    if "<" in "".join(texts):
+        texts = map(strip_markup, texts)
+    return tuple(filter(str.strip, texts))
 
 
 def _last_positions(rows: Sequence[Row], count: int | None) -> Sequence[Row]:
@@ -58,6 +71,20 @@ def passages(
     if rule.summarize:
         cells = _summarized(rule, cells, judge)
     return {id: list(_scoped(rule, [cell for _, cell in each])) for id, each in cells.items()}
+
+
+def passages_in_turn(
+    rule: Rule, ids: Iterable[str], sheet: Sheet, judge: Judge
+) -> Iterator[dict[str, list[Passage]]]:
+    """`passages`, for a few items at a time."""
+    part: dict[str, Sequence[Row]] = {}
+    size = 0
+    for id in ids:
+        part[id] = sheet.get(id, ())
+        if (size := size + len(part[id])) >= ROWS_AT_ONCE:
+            yield passages(rule, part, part, judge)
+            part, size = {}, 0
+    yield passages(rule, part, part, judge)
 
 
 def _cells(rows: Sequence[Row]) -> list[tuple[Row, Passage]]:
@@ -121,6 +148,6 @@ def _scoped(rule: Rule, cells: Sequence[Passage]) -> Iterator[Passage]:
 
 
 def _joined(cells: Sequence[Passage]) -> Passage:
-    texts = dict.fromkeys(text for cell in cells for text in cell.texts)
+    texts = dict.fromkeys(chain.from_iterable(cell.texts for cell in cells))
     places = tuple(place for cell in cells for place in cell.cells)
     return Passage(tuple(texts), all(cell.bag for cell in cells), places)

@@ -12,7 +12,7 @@ from workspacebench.core.judging import Judge, Question, Slot, Verdict
 from workspacebench.core.results import Estimate, Evidence, Interval, ItemResult
 from workspacebench.judges.asking import ask
 from workspacebench.scoring.exam import Exam, Judged, Marks, Sheet, blank_result, mean_bounds
-from workspacebench.scoring.passages import Passage, passages
+from workspacebench.scoring.passages import Passage, passages_in_turn
 
 _TOP_GRADE = 3
 _RECOGNISED = 2
@@ -26,6 +26,7 @@ class _Grading:
 
     item: Item
     graded: list[tuple[Passage, Verdict | None]]
+    """The places of those that are unjudged, or say anything that counts."""
     absent: bool
 
     def verdicts(self, layers: Collection[int] | None) -> list[tuple[Passage, Verdict]]:
@@ -98,37 +99,40 @@ def _mark(
     )
 
 
+def _question(rule: Rule, read: Item, described: Item, passage: Passage) -> Question:
+    slot = Slot((described.units[0].forms,), question=rule.question)
+    context = read.prompt if rule.sees_prompt else ""
+    return Question(
+        "grade", passage.texts, passage.bag, slots=(slot,), context=context, pack=read.id
+    )
+
+
+def _counts(verdict: Verdict | None) -> bool:
+    return verdict is None or bool(verdict.grade or verdict.picks) or verdict.label in _CLEAN_SCORES
+
+
 def judge_rubric(exam: Exam, sheet: Sheet, judge: Judge) -> Judged:
     rule, pairs = exam.family.rule, _pairs(exam.items)
-    texts = passages(rule, (item.id for item in exam.items), sheet, judge)
-    # (the item that is read, the item whose description it is graded against)
-    wanted = [(read, item) for item, control in pairs for read in (item, control) if read]
-    paired = {read.id for read, _ in wanted}
-    wanted += [(i, pairs[0][0]) for i in exam.items if pairs and i.control and i.id not in paired]
-
-    def question(read: Item, described: Item, passage: Passage) -> Question:
-        slot = Slot((described.units[0].forms,), question=rule.question)
-        context = read.prompt if rule.sees_prompt else ""
-        return Question(
-            "grade", passage.texts, passage.bag, slots=(slot,), context=context, pack=read.id
-        )
-
-    asked = [question(read, d, p) for read, d in wanted for p in texts[read.id] if not p.lost]
-    verdicts = iter(ask(judge, asked))
-    gradings = {
-        (read.id, described.id): _Grading(
-            read,
-            [(passage, None if passage.lost else next(verdicts)) for passage in texts[read.id]],
-            absent=not sheet.get(read.id),
-        )
-        for read, described in wanted
+    items = {item.id: item for item in exam.items}
+    against: dict[str, list[Item]] = {}  # whose descriptions each item's readouts are graded on
+    for item, control in pairs:
+        for read in filter(None, (item, control)):
+            against.setdefault(read.id, []).append(item)
+    against |= {
+        i.id: [pairs[0][0]] for i in exam.items if pairs and i.control and i.id not in against
     }
+    gradings: dict[tuple[str, str], _Grading] = {}
+    unjudged = 0
+    for texts in passages_in_turn(rule, against, sheet, judge):
+        wanted = [(items[id], described) for id in texts for described in against[id]]
+        asked = [_question(rule, r, d, p) for r, d in wanted for p in texts[r.id] if not p.lost]
+        verdicts, lost = iter(ask(judge, asked)), set()
+        for read, described in wanted:
+            each = [(p, None if p.lost else next(verdicts)) for p in texts[read.id]]
+            lost |= {(read.id, cell) for p, verdict in each if verdict is None for cell in p.cells}
+            kept = [(passage.place(), verdict) for passage, verdict in each if _counts(verdict)]
+            gradings[read.id, described.id] = _Grading(read, kept, absent=not sheet.get(read.id))
+        unjudged += len(lost)
     graded = [(gradings[i.id, i.id], gradings[c.id, i.id] if c else None) for i, c in pairs]
     controls = {id: grading for (id, _), grading in gradings.items() if grading.item.control}
-    lost = {
-        (id, cell)
-        for (id, _), grading in gradings.items()
-        for passage, verdict in grading.graded
-        for cell in (passage.cells if verdict is None else ())
-    }
-    return Judged(partial(_mark, rule, graded, list(controls.values())), len(lost))
+    return Judged(partial(_mark, rule, graded, list(controls.values())), unjudged)

@@ -73,7 +73,7 @@ def _texts(value: Any, name: str) -> tuple[str, ...]:
         return (value,)
     if not isinstance(value, list):
         raise ValueError(f"field `{name}` is not a list of strings")
-    for index, text in enumerate(value):
+    for index, text in enumerate(value) if set(map(type, value)) != {str} else ():
         if not isinstance(text, str):
             found = "null" if text is None else f"a {type(text).__name__}"
             raise ValueError(f"field `{name}`: entry {index} is {found}, not text")
@@ -92,7 +92,7 @@ def _readout(record: dict[str, Any]) -> Readout:
         return Readout(tokens=tokens)
     if not isinstance(scores, list) or len(scores) != len(tokens):
         raise ValueError(f"field `scores` is not a list of {len(tokens)} numbers, one a token")
-    if not all(type(score) is float and score - score == 0 for score in scores):
+    if set(map(type, scores)) != {float} or not math.isfinite(sum(scores)):
         scores = [_finite(score, "scores") for score in scores]
     return Readout(tokens=tokens, scores=tuple(scores))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import regex
 
 from workspacebench.text.denial import is_denied
-from workspacebench.text.words import key, split
+from workspacebench.text.words import Word, key, split
 
 
 class Mention(NamedTuple):
@@ -58,8 +58,14 @@ class Matcher:
                     phrase = (*words[:-1], last)
                     self._by_first_word.setdefault(phrase[0], set()).add((option, phrase))
 
-    def find(self, text: str) -> Iterator[Mention]:
+    def find(self, text: str) -> Iterable[Mention]:
         words = split(text, self._exact)
+        for word in words:  # most texts are one token that opens no answer
+            if word.text in self._by_first_word:
+                return self._mentions(text, words)
+        return ()
+
+    def _mentions(self, text: str, words: tuple[Word, ...]) -> Iterator[Mention]:
         denied_until: dict[int, int] = {}  # "not J. K. Rowling" denies the "Rowling" in it too
         for first, word in enumerate(words):
             if word.text not in self._by_first_word:
