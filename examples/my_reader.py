@@ -2,7 +2,7 @@
 
 import torch
 
-from workspacebench.core.readouts import Readout
+from workspacebench import Readout
 
 
 class MyReader:

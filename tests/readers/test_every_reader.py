@@ -1,4 +1,4 @@
-"""What every reader in the catalog must do."""
+"""What every reader must do. The generative ones, which train adapters, have their own tests."""
 
 import json
 import shutil
@@ -10,11 +10,14 @@ import torch
 from workspacebench.core.errors import InputError
 from workspacebench.readers.base import Settings
 from workspacebench.readers.catalog import READERS
+from workspacebench.readers.coverage import can_write
 from workspacebench.readers.opening import fit_reader, open_reader, read_cells
+from workspacebench.subject.model import Subject
 from workspacebench.subject.passes import Passes, Request
 
 LAYER = 2
-FITTING = [name for name, entry in READERS.items() if entry.fits]
+NAMES = ["logit", "tuned", "jlens", "rlens", "template", "sae", "patchscopes"]
+FITTING = [name for name in NAMES if READERS[name].fits]
 CELLS = ["a", "b", "c", "d"]
 
 
@@ -55,7 +58,7 @@ def hooks(model):
     return sum(len(m._forward_hooks) + len(m._forward_pre_hooks) for m in model.modules())
 
 
-@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize("name", NAMES)
 def test_it_gives_its_kind_of_readout_and_the_same_batched_or_alone(bench, name):
     together = bench.read(bench.spec(name))
     assert all(getattr(readout, READERS[name].kind) is not None for readout in together)
@@ -66,7 +69,7 @@ def test_it_gives_its_kind_of_readout_and_the_same_batched_or_alone(bench, name)
         assert (alone.scores or ()) == pytest.approx(readout.scores or (), abs=1e-3)
 
 
-@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_seed_decides_its_readouts_and_any_change_shows_in_its_settings(bench, name):
     spec = bench.spec(name)
     first, second = (open_reader(spec, tiny.subject(), bench.settings(seed=n)) for n in (0, 1))
@@ -87,6 +90,32 @@ def test_a_fit_is_recorded_repeatable_and_can_be_moved(bench, name, tmp_path):
     assert bench.read(f"{name}@{moved}") == bench.read(bench.spec(name))
 
 
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "qwen3_5_moe"])
+@pytest.mark.parametrize("name", FITTING)
+def test_a_fit_in_bfloat16_reads_in_either_dtype(bench, name, architecture, tmp_path):
+    full = tiny.subject(architecture)
+    half = Subject(tiny.model(architecture).bfloat16(), full.tokenizer, full.name)
+    assert fit_reader(name, half, tmp_path, bench.settings())["dtype"] == "bfloat16"
+    opened = (open_reader(f"{name}@{tmp_path}", each, bench.settings()) for each in (half, full))
+    ours, theirs = (read_cells(each, vectors(), LAYER, CELLS) for each in opened)
+    assert len({readout.texts for readout in ours}) > 1
+    for first, second in zip(ours, theirs, strict=True):
+        assert (first.scores or ()) == pytest.approx(second.scores or (), abs=0.05)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_writes_nothing_that_its_coverage_denies(bench, name):
+    opened = open_reader(bench.spec(name), tiny.subject(), bench.settings())
+    texts = [text for readout in bench.read(bench.spec(name)) for text in readout.texts]
+    words = [word for text in texts for word in text.split(", ") if word.strip().isalpha()]
+    covered = can_write(opened, [*words, "Ouagadougou"])
+    if opened.prose:
+        assert covered is None
+    else:
+        assert words
+        assert covered == [True] * len(words) + [False]
+
+
 @pytest.mark.parametrize("name", FITTING)
 def test_a_fit_with_no_time_still_reads(bench, name, tmp_path):
     fit_reader(name, tiny.subject(), tmp_path, bench.settings(minutes=1e-9))
@@ -105,7 +134,7 @@ def test_another_model_and_a_cut_off_file_are_refused(bench, name, tmp_path):
         open_reader(f"{name}@{folder}", tiny.subject(), bench.settings())
 
 
-@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize("name", NAMES)
 def test_an_error_leaves_the_model_as_it_was(bench, name, tmp_path):
     subject = tiny.subject()
     opened = open_reader(bench.spec(name), subject, bench.settings())

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,8 +13,10 @@ import torch
 from filelock import FileLock
 
 from workspacebench.core.errors import InputError
+from workspacebench.core.progress import shown_by
 from workspacebench.core.readouts import Readout
 from workspacebench.readers.base import Settings
+from workspacebench.readers.budget import Budget
 from workspacebench.readers.catalog import check_spec
 from workspacebench.readers.corpus import load_corpus, with_held_out
 from workspacebench.readers.opening import fit_reader, open_reader, read_cells
@@ -244,3 +247,14 @@ def test_the_users_corpus_as_text_or_records(tmp_path):
             texts(name, content)
     with pytest.raises(InputError, match=r"absent\.txt: No such file"):
         opened("jlens", corpus=tmp_path / "absent.txt")
+
+
+def test_progress_under_a_time_limit_follows_the_work_or_the_clock(monkeypatch):
+    clock, shown = [0.0], []
+    monkeypatch.setattr("workspacebench.readers.budget.time.monotonic", lambda: clock[0])
+    with shown_by(lambda *_: nullcontext(shown.append)), Budget(1).stage("work", 100) as advance:
+        advance(10)
+        clock[0] = 30.0
+        advance(10)
+        advance(50)
+    assert shown == [10, 40, 20]

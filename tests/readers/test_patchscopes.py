@@ -38,7 +38,8 @@ def by_hand(subject, text, positions, layer, vector, steps=6):
     start = len(ids)
     for _ in range(steps):
         with subject.hooked({layer: overwrite}):
-            token = int(subject.model(input_ids=torch.tensor([ids])).logits[0, -1].argmax())
+            logits = subject.model(input_ids=torch.tensor([ids])).logits[0, -1]
+        token = int(logits[: len(subject.tokenizer)].argmax())
         if token in subject.stop_ids:
             break
         ids.append(token)
@@ -100,12 +101,12 @@ def test_a_built_in_prompt_s_readout_stops_before_the_next_example():
 
 
 def test_a_description_is_patched_early_whatever_the_vector_s_layer():
-    early, own = (
-        reader(tiny.subject(), prompt="description", max_tokens="4", target_layer=layer)
-        for layer in "03"
-    )
-    usual = reader(tiny.subject(), prompt="description", max_tokens="4")
-    assert usual.read(vectors(3), 3) == early.read(vectors(3), 3) != own.read(vectors(3), 3)
+    subject, cell, outputs = tiny.subject(), vectors(1), []
+    scope = reader(subject, prompt="description", max_tokens="1")
+    with subject.hooked(dict.fromkeys(range(subject.depth), outputs.append)):
+        scope.read(cell, 3)
+    patched = [bool((hidden[0] == cell).all(-1).any()) for hidden in outputs[-subject.depth :]]
+    assert patched == [True, False, False, False]
 
 
 def test_a_prompt_can_come_from_a_file(tmp_path):

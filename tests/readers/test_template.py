@@ -11,10 +11,14 @@ from safetensors.torch import save_file
 from workspacebench.core.errors import InputError
 from workspacebench.readers import template
 from workspacebench.readers.base import Settings
+from workspacebench.readers.budget import Budget
 from workspacebench.readers.corpus import load_corpus
+from workspacebench.readers.coverage import can_write
 from workspacebench.readers.opening import fit_reader, open_reader
 from workspacebench.readers.residuals import Capture, Moments, spelled
+from workspacebench.readers.template.expected import likeliest_words
 from workspacebench.readers.template.terms import Census, mentions
+from workspacebench.subject.model import Subject
 
 PAIRS = {"river": "mill", "capital": "Paris", "Iron": "metal", "boat": "went", "cat": "yes"}
 FILLER = ["old", "past", "runs", "said", "while", "write", "about", "this", "you", "and", "so"]
@@ -34,7 +38,7 @@ def corpus(tmp_path_factory):
 
 
 def settings(corpus, minutes=None, **options):
-    options = {"passages": "96", **options}
+    options = {"passages": "96", "lead_ups": "counted", **options}
     return Settings(layers=(0, 2), corpus=corpus, minutes=minutes, options=options)
 
 
@@ -106,6 +110,54 @@ def test_a_template_is_the_full_inverse_times_the_difference_of_means(corpus, tm
     torch.testing.assert_close(stored(tmp_path)[1, row], expected.float(), rtol=1e-2, atol=1e-4)
 
 
+def test_an_expected_word_weighs_each_position_before_its_mention_by_its_chance(corpus, tmp_path):
+    subject = tiny.subject()
+    given = settings(corpus, ridge="1e6", lead_ups="expected")  # so that t is along μ_term - μ
+    record = fit_reader("template", subject, tmp_path, given)
+    (token,), total, weight = subject.renderer.encode(" mill"), 0, 0
+    for passage in load_corpus(subject, given, 96, 128).train:
+        output = subject.model(input_ids=torch.tensor([passage]), output_hidden_states=True)
+        before = slice(1, passage.index(token) if token in passage else None)
+        chances = output.logits[0, before].softmax(-1)[:, token]
+        total, weight = total + chances @ output.hidden_states[3][0, before], weight + chances.sum()
+    vocabulary = template.load(subject, tmp_path, Settings()).reader.vocabulary
+    ours = stored(tmp_path)[1, vocabulary.index("mill")]
+    offset = total / weight - stored(tmp_path, "mean")[1]
+    torch.testing.assert_close(ours / ours.norm(), offset / offset.norm(), atol=3e-3, rtol=0)
+    assert "Zanzibar Channel" in vocabulary
+    assert 0 < record["counted_terms"] < len(vocabulary)
+
+
+def test_likely_words_are_ranked_by_chance_and_leave_out_pieces():
+    subject = Subject(tiny.model(), tiny.tokenizer())
+    ids = {text: subject.renderer.encode(text)[0] for text in (" mill", " river", " cat", "s")}
+    last = []
+    subject.model.get_input_embeddings().register_forward_hook(
+        lambda _module, inputs, _output: last.append(inputs[0][:, -1])
+    )
+
+    def unembed(final):
+        """The likeliest words are mill, river and cat; but letters always follow "river"."""
+        logits = torch.zeros(len(final), tiny.VOCABULARY)
+        logits[:, [ids[" mill"], ids[" river"], ids[" cat"]]] = torch.tensor([12.0, 11, 10])
+        if len(last[-1]) == len(final):
+            logits[last[-1] == ids[" river"], ids["s"]] = 20
+        return logits
+
+    subject.unembed = unembed
+    passages = [tuple(subject.renderer.encode(tiny.CORPUS[0]))]
+    assert list(likeliest_words(subject, passages, (), 2, Budget(None)).values()) == ["mill", "cat"]
+    assert list(likeliest_words(subject, passages, [("mill",)], 1, Budget(None))) == [("cat",)]
+
+
+def test_coverage_follows_the_match_judge(tmp_path):
+    words = "0\tfrío\n1\tice creams\n2\tNew Zealand\n"
+    opened = template.load(tiny.subject(), write_published(tmp_path, words=words), Settings())
+    answers = ["Ice Cream", ("Aotearoa", "Zealand"), "frio", "cream New", "Zeal"]
+    assert can_write(opened, answers) == [True, True, True, False, False]
+    assert can_write(opened, ["frio", "frío"], exact=True) == [False, True]
+
+
 def test_a_fitted_lens_names_what_a_cue_leads_up_to(fitted):
     subject, (out, record) = tiny.subject(), fitted
     opened = open_reader(f"template@{out}", subject, Settings())
@@ -128,6 +180,7 @@ def test_a_fit_out_of_time_is_usable_and_resumes_to_the_whole_fit(corpus, fitted
     assert template.load(subject, tmp_path, Settings()).reader.read(torch.ones(1, 32), 2)[0].tokens
     second = fit_reader("template", subject, tmp_path, settings(corpus, minutes=1e-9))
     assert second["corpus"]["passages_read"] == 16
+    assert (first["resumed"], second["resumed"]) == (False, True)
     assert fit_reader("template", subject, tmp_path, settings(corpus))["complete"]
     torch.testing.assert_close(stored(tmp_path, "mean"), stored(fitted[0], "mean"))
     torch.testing.assert_close(stored(tmp_path), stored(fitted[0]), rtol=2e-2, atol=1e-3)

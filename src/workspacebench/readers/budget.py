@@ -3,10 +3,13 @@
 import logging
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from workspacebench.core.errors import InputError
+from workspacebench.core.progress import Advance, stage
 from workspacebench.readers.checkpoints import load_tensors, save_tensors
 
 logger = logging.getLogger(__name__)
@@ -32,6 +35,22 @@ class Budget:
         """A nearer deadline, for a stage that may take this share of what is left."""
         return Budget(self.left * fraction / 60)
 
+    @contextmanager
+    def stage(self, description: str, total: float) -> Iterator[Advance]:
+        """Progress towards the end of the work or of the time, whichever is nearer."""
+        allowed, done, shown = self.left, 0.0, 0.0
+
+        def advance(amount: float) -> None:
+            nonlocal done, shown
+            done += amount
+            spent = 1 - self.left / allowed if 0 < allowed < math.inf else 0.0
+            reached = max(done, total * spent)
+            show(reached - shown)
+            shown = reached
+
+        with stage(description, total) as show:
+            yield advance
+
 
 class Resume:
     """A fit's working state, in its folder. A state that was saved under another key is ignored."""
@@ -40,6 +59,8 @@ class Resume:
         self._path = out / "resume.state"
         self._key = key
         self._saved_at = time.monotonic()
+        self.resumed = False
+        """Earlier work was taken up, so the fit has cost more than this call's time."""
 
     def load(self) -> Any:
         """What `save` was last given, or None."""
@@ -53,6 +74,7 @@ class Resume:
         if (saved.get("format"), saved.get("key")) != (STATE_FORMAT, self._key):
             return None
         logger.info("Resuming the fit in %s", self._path.parent)
+        self.resumed = True
         return saved["state"]
 
     @property

@@ -9,7 +9,6 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from workspacebench.core.errors import InputError
-from workspacebench.core.progress import stage
 from workspacebench.core.seeds import digest, seed_for
 from workspacebench.readers.base import Settings
 from workspacebench.readers.budget import Budget
@@ -89,7 +88,7 @@ def _sampled(
     passes.batch_tokens *= 4
     # A timed fit starts small, to learn the speed. No row of a larger batch is slower.
     rows = passes.batch_rows if budget.left == math.inf else _FIRST_BATCH_IF_TIMED
-    with stage("sample text to fit on", wanted - len(found)) as advance:
+    with budget.stage("sample text to fit on", wanted - len(found)) as advance:
         while rows >= 2 and len(found) < wanted:
             began, indices = time.monotonic(), range(len(found), min(len(found) + rows, wanted))
             starts = [

@@ -1,7 +1,7 @@
 """The token lenses: one unembedding, after a linear map that each kind supplies."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import Annotated
 
 import torch
@@ -18,6 +18,12 @@ _VOCABULARY_CHUNK = 8192
 class LensOptions(ReaderOptions):
     top: Annotated[int, Field(ge=1)] = 10
     """How many tokens a readout has."""
+
+
+def token_texts(subject: Subject) -> tuple[str, ...]:
+    """By id. An unembedding is often padded with rows that no token uses."""
+    count = min(len(subject.tokenizer), len(subject.head.weight))
+    return tuple(subject.decode([token]) for token in range(count))
 
 
 class Lens:
@@ -45,6 +51,11 @@ class Lens:
         self._lengths: dict[int, Tensor] = {}
         self._text: Callable[[int], str] = cache(lambda token: subject.decode([token]))
 
+    @cached_property
+    def vocabulary(self) -> tuple[str, ...]:
+        """All that it can ever say."""
+        return token_texts(self.subject)
+
     def scores(self, vectors: Tensor, layer: int) -> Tensor:
         """[n, d_model] -> fp32 [n, vocabulary]."""
         moved = vectors.to(self._device, torch.float32)
@@ -69,7 +80,6 @@ class Lens:
 
     @torch.no_grad()
     def read(self, vectors: Tensor, layer: int) -> list[Readout]:
-        # An unembedding is often padded with rows that no token uses.
         scores = self.scores(vectors, layer)[:, : len(self.subject.tokenizer)]
         best, tokens = scores.topk(min(self.top, scores.shape[1]))
         return [

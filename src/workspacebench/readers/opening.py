@@ -31,6 +31,7 @@ _QUICK_FIT_FLOPS = {"cpu": 6e13, "mps": 1e15, "cuda": 5e16}
 """About ten minutes of work."""
 _BATCH = {False: 256, True: 32}
 """Cells a call, by whether the reader writes prose."""
+_LIBRARIES = ("workspacebench", "torch", "transformers")
 
 
 def open_reader(spec: str | Reader, subject: Subject, settings: Settings) -> Opened:
@@ -173,7 +174,7 @@ def _fit(name: str, subject: Subject, out: Path, settings: Settings) -> dict[str
         "unembed_hash": subject.unembed_hash,
         "device": str(subject.device),
         "dtype": str(subject.dtype).removeprefix("torch."),
-        "versions": {library: version(library) for library in ("torch", "transformers")},
+        "versions": {library: version(library) for library in _LIBRARIES},
         "settings": {"seed": settings.seed, "minutes": settings.minutes, **settings.options},
         "seconds": round(time.monotonic() - began, 1),
         **own,

@@ -8,7 +8,6 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from workspacebench.core.progress import stage
 from workspacebench.readers.base import ReaderOptions, Settings
 from workspacebench.readers.budget import Budget
 from workspacebench.readers.corpus import Corpus, Passage, load_corpus
@@ -53,7 +52,7 @@ def steps(
     description: str, start: int, stop: int, size: int, budget: Budget
 ) -> Iterator[tuple[int, int]]:
     """start..stop in spans of `size`, while there is time for one more. The first always comes."""
-    with stage(description, max(0, stop - start)) as advance:
+    with budget.stage(description, max(0, stop - start)) as advance:
         for first in range(start, stop, size):
             began, end = time.monotonic(), min(first + size, stop)
             yield first, end

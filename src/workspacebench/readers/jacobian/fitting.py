@@ -13,7 +13,6 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from workspacebench.core.errors import InputError
-from workspacebench.core.progress import stage
 from workspacebench.core.seeds import digest, seed_for
 from workspacebench.readers.base import Settings
 from workspacebench.readers.budget import Budget, Resume
@@ -107,7 +106,7 @@ class _Fit:
     def add_chained(self, passages: Sequence[Passage], budget: Budget) -> None:
         sums, most = self.sums, max(1, _BATCH_TOKENS // self.options.tokens)
         rows = 1  # the first batch also pays for confirming each sublayer's method
-        with stage("chained Jacobians", max(0, len(passages) - sums.n_chained)) as advance:
+        with budget.stage("chained Jacobians", max(0, len(passages) - sums.n_chained)) as advance:
             while rows and (batch := passages[sums.n_chained : sums.n_chained + rows]):
                 began = time.monotonic()
                 if self.corrected:
@@ -126,7 +125,7 @@ class _Fit:
         sums, skip, took = self.sums, self.options.skip, 0.0
         done = sum(rows.shape[1] for rows in sums.rows)
         total = (len(passages) - sums.n_exact) * self.subject.width - done
-        with stage("exact Jacobians", max(0, total)) as advance:
+        with budget.stage("exact Jacobians", max(0, total)) as advance:
             for passage in passages[sums.n_exact :]:
                 began = time.monotonic()
                 for rows in exact_rows(self.subject, passage, skip, self.target, done):
@@ -218,6 +217,7 @@ def fit_jacobians(
         logger.warning("Out of time at `%s` on %d prompts; run again to go on", estimator, count)
     return facts | {
         "complete": complete,
+        "resumed": fit.resume.resumed,
         "n_prompts": count,
         "methods": fit.sums.methods if estimator != "exact" else {},
         "held_out": quality,

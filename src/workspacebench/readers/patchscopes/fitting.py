@@ -124,6 +124,7 @@ def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
     return {
         "layers": list(targets),
         "complete": complete,
+        "resumed": resume.resumed,
         "decoder": decoder.name,
         "corpus": corpus.summary | {"passages_read": done, "pairs": moments.count},
         "held_out": {"pairs": halves[1][0].shape[1], "by_layer": by_layer},

@@ -199,6 +199,7 @@ def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
     return record | {
         "layers": [work.layer],
         "complete": complete,
+        "resumed": work.resume.resumed,
         "corpus": work.corpus.summary | {"passages_read": work.pool.passages},
         "features": len(sae.encoder),
         "dead_features": len(sae.encoder) - len(top_words),

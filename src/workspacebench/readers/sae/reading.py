@@ -1,7 +1,7 @@
 """Finding an SAE in a folder or a repository, and reading with it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from workspacebench.subject.model import Subject
 logger = logging.getLogger(__name__)
 LINK_FILE = "labelled.json"
 _CONFIGS = ("cfg.json", "config.json")
+_MOST_NAMED_AT_ONCE = 8192
 
 
 class Link(Record):
@@ -43,14 +44,27 @@ class SaeReader:
         self._labels = labels
         self._top = min(top, len(sae.encoder))
 
+    @property
+    def vocabulary(self) -> tuple[str, ...] | None:
+        """Every feature's label. None where too many would have to be named just to count them."""
+        features = len(self.autoencoder.encoder)
+        if features - len(self._labels) > _MOST_NAMED_AT_ONCE:
+            return None
+        self._name(range(features))
+        return tuple(self._labels.values())
+
     @torch.no_grad()
-    def read(self, vectors: Tensor, layer: int) -> list[Readout]:
-        best, features = self.autoencoder.encode(vectors).topk(self._top)
-        unnamed = sorted(set(features[best > 0].tolist()) - self._labels.keys())
+    def _name(self, features: Iterable[int]) -> None:
+        unnamed = sorted(set(features) - self._labels.keys())
         for start in range(0, len(unnamed), 256):
             part = unnamed[start : start + 256]
             names = promoted_tokens(self._subject, self.autoencoder.decoder[part])
             self._labels.update(zip(part, names, strict=True))
+
+    @torch.no_grad()
+    def read(self, vectors: Tensor, layer: int) -> list[Readout]:
+        best, features = self.autoencoder.encode(vectors).topk(self._top)
+        self._name(features[best > 0].tolist())
         return [
             Readout(
                 tokens=tuple(self._labels[feature] for feature in row[scores > 0].tolist()),

@@ -1,7 +1,6 @@
 """Fitting templates: t = (Σ + λI)⁻¹(μ_term - μ), over the positions that lead up to each term."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from workspacebench.readers.base import Settings, parse_options
 from workspacebench.readers.budget import Budget, Resume
 from workspacebench.readers.corpus import Passage
 from workspacebench.readers.residuals import Capture, Moments, Ridge, spelled, steps
+from workspacebench.readers.template.expected import Expectation, likeliest_words
 from workspacebench.readers.template.reading import TemplateOptions, cosines, save
 from workspacebench.readers.template.terms import Census, Term, mentions
 from workspacebench.subject.model import Subject
@@ -25,7 +25,10 @@ _FEWEST_TERMS = 20
 
 
 def fit_flops(subject: Subject, settings: Settings) -> float:
-    return parse_options(TemplateOptions, settings, "template").flops(subject, settings)
+    options = parse_options(TemplateOptions, settings, "template")
+    tokens = options.wanted(subject, settings) * options.tokens * (options.lead_ups == "expected")
+    a_token = options.words * subject.width * len(settings.layers_of(subject.depth))
+    return options.flops(subject, settings) + 2 * tokens * a_token
 
 
 class _LeadUps(NamedTuple):
@@ -48,52 +51,72 @@ def _lead_ups(
     return [pair[0] for pair in pairs], torch.tensor([pair[1] for pair in pairs], dtype=torch.long)
 
 
-@dataclass
 class _Tally:
-    terms: dict[Term, str]
-    sums: Tensor
-    """[layers, terms, d_model]."""
-    counts: Tensor
-    moments: Moments
-    passages: int = 0
+    """Each term's weighted sum of the vectors that lead up to it."""
+
+    def __init__(
+        self, subject: Subject, layers: Sequence[int], terms: dict[Term, str], expected: bool
+    ) -> None:
+        self.subject, self.terms = subject, terms
+        self.sums = torch.zeros(len(layers), len(terms), subject.width)
+        self.counts = torch.zeros(len(terms))
+        self.moments = Moments(subject.device)
+        self.passages = 0
+        self._row_of = {term: row for row, term in enumerate(terms)}
+        self._expectation = Expectation(subject, self._row_of) if expected else None
+        self.counted = torch.ones(len(terms), dtype=torch.bool)
+        """False for the terms that are weighted by the model's expectation."""
+        if self._expectation:
+            self.counted[self._expectation.rows] = False
+        self.capture = Capture(subject, [*layers, subject.depth - 1] if expected else layers)
 
     def state(self) -> dict[str, Any]:
-        return {**vars(self), "moments": self.moments.sums}
+        own = {name: getattr(self, name) for name in ("terms", "sums", "counts", "passages")}
+        return own | {"moments": self.moments.sums}
 
-    def take_over(self, state: dict[str, Any], device: torch.device) -> None:
+    def take_over(self, state: dict[str, Any]) -> None:
         """A larger corpus may have other terms. Those that stay keep what they had gathered."""
         row_of = {term: row for row, term in enumerate(state["terms"])}
         rows = [row for row, term in enumerate(self.terms) if term in row_of]
         earlier = [row_of[term] for term in self.terms if term in row_of]
         self.sums[:, rows], self.counts[rows] = state["sums"][:, earlier], state["counts"][earlier]
-        self.moments, self.passages = Moments(device, state["moments"]), state["passages"]
+        self.moments = Moments(self.subject.device, state["moments"])
+        self.passages = state["passages"]
 
-    def add(self, subject: Subject, passages: Sequence[Passage], capture: Capture) -> None:
-        row_of = {term: row for row, term in enumerate(self.terms)}
-        pooled = []
-        for passage, (vectors, usable) in zip(passages, capture(passages), strict=True):
-            positions, rows = _lead_ups(subject, passage, usable, row_of)
-            self.sums.index_add_(1, rows, vectors[:, positions])
-            self.counts[rows] += 1
+    def add(self, passages: Sequence[Passage]) -> None:
+        pooled, captured = [], self.capture(passages)
+        for passage, (vectors, usable) in zip(passages, captured, strict=True):
+            positions, rows = _lead_ups(self.subject, passage, usable, self._row_of)
+            vectors, counted = vectors[: len(self.sums)], self.counted[rows]
+            self.sums.index_add_(1, rows[counted], vectors[:, positions][:, counted])
+            self.counts[rows[counted]] += 1
             pooled.append(vectors[:, sorted(set(positions))])
         self.moments.add(torch.cat(pooled, 1))
+        if self._expectation:
+            self._expectation.add(passages, captured, self.sums, self.counts)
         self.passages += len(passages)
 
     def frequent(self, min_count: int) -> list[int]:
-        """The rows that have enough passages."""
-        enough = self.counts.topk(min(_FEWEST_TERMS, len(self.counts))).values.tolist()
+        """The rows that have enough passages. An expected word draws on them all."""
+        passages = torch.where(self.counted, self.counts, (self.counts > 0) * min_count)
+        enough = passages.topk(min(_FEWEST_TERMS, len(passages))).values.tolist()
         floor = max(1, min([min_count, *enough]))
-        return [row for row, count in enumerate(self.counts.tolist()) if count >= floor]
+        return [row for row, count in enumerate(passages.tolist()) if count >= floor]
 
 
 def _choose_terms(
     subject: Subject, passages: Sequence[Passage], options: TemplateOptions, budget: Budget
 ) -> dict[Term, str]:
+    """The corpus's commonest; then, while there is room, the words that it makes most likely."""
     census = Census()
-    for first, end in steps("count words and phrases", 0, len(passages), 64, budget):
+    for first, end in steps("count words and phrases", 0, len(passages), 64, budget.part(0.5)):
         for passage in passages[first:end]:
             census.add(mentions(*spelled(subject, passage)))
-    return census.commonest(options.words, options.phrases)
+    terms = census.commonest(options.words, options.phrases)
+    room = options.words - sum(len(term) == 1 for term in terms)
+    if options.lead_ups == "expected" and terms and room:
+        terms |= likeliest_words(subject, passages, terms, room, budget)
+    return terms
 
 
 def _held_out(
@@ -163,18 +186,16 @@ def _solve(
 def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
     options = parse_options(TemplateOptions, settings, "template")
     budget, layers = Budget(settings.minutes), settings.layers_of(subject.depth)
-    corpus = options.corpus(subject, settings, budget.part(0.65))
-    terms = _choose_terms(subject, corpus.train, options, budget.part(0.2))
-    sums = torch.zeros(len(layers), len(terms), subject.width)
-    tally = _Tally(terms, sums, torch.zeros(len(terms), dtype=torch.long), Moments(subject.device))
-    resume = Resume(out, digest(subject.fingerprint, corpus.source, layers))
-    if (state := resume.load()) and state["passages"] <= len(corpus.train):
-        tally.take_over(state, subject.device)
-    capture, train = Capture(subject, layers), corpus.train
-    for first, end in steps(
-        "read text", tally.passages, len(train), capture.rows, budget.part(0.8)
-    ):
-        tally.add(subject, train[first:end], capture)
+    expected = options.lead_ups == "expected"
+    corpus = options.corpus(subject, settings, budget.part(0.35 if expected else 0.7))
+    terms = _choose_terms(subject, corpus.train, options, budget.part(0.4))
+    tally, train = _Tally(subject, layers, terms, expected), corpus.train
+    resume = Resume(out, digest(subject.fingerprint, corpus.source, layers, options.lead_ups))
+    if (state := resume.load()) and state["passages"] <= len(train):
+        tally.take_over(state)
+    size = tally.capture.rows
+    for first, end in steps("read text", tally.passages, len(train), size, budget.part(0.7)):
+        tally.add(train[first:end])
         if resume.due:
             resume.save(tally.state())
     resume.save(tally.state())
@@ -182,7 +203,7 @@ def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
         raise InputError(f"{settings.corpus or subject.name}: the text has too few words to fit on")
     chosen = list(map(list(terms).__getitem__, kept))
     held_out = corpus.held_out[:_HELD_OUT_PASSAGES]
-    halves = _held_out(subject, held_out, chosen, capture, budget.part(0.65))
+    halves = _held_out(subject, held_out, chosen, tally.capture, budget.part(0.4))
     templates, reports = _solve(tally, kept, halves, options.ridge, budget)
     tensors = {"templates": templates, "mean": tally.moments.mean("x").cpu()}
     save(out, subject, options.variant, layers, [terms[term] for term in chosen], tensors)
@@ -192,10 +213,12 @@ def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
     return {
         "layers": layers,
         "complete": complete,
+        "resumed": resume.resumed,
         "corpus": corpus.summary | {"passages_read": tally.passages},
         "words": sum(len(term) == 1 for term in chosen),
         "phrases": sum(len(term) > 1 for term in chosen),
-        "fewest_passages": int(tally.counts[kept].min()),
+        "lead_ups": options.lead_ups,
+        "counted_terms": int(tally.counted[kept].sum()),
         "held_out": {
             "lead_ups": len(halves[1].rows),
             "chance_top10": round(min(1, 10 / len(kept)), 4),

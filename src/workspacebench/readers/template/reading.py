@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
@@ -40,7 +40,10 @@ class TemplateOptions(LensOptions, CorpusOptions):
     words: Annotated[int, Field(ge=1)] = 12000
     phrases: Annotated[int, Field(ge=0)] = 2000
     min_count: Annotated[int, Field(ge=1)] = 3
-    """How many passages must lead up to a term."""
+    """How many passages must lead up to a term that is counted."""
+    lead_ups: Literal["expected", "counted"] = "expected"
+    """`counted`: only the words that do come next. `expected`: for a word that is one token, every
+    position counts by the model's probability of it, so far less text is needed."""
     ridge: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """λ / mean(diag Σ). By default, chosen for each layer on held-out passages."""
 

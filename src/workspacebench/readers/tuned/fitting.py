@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from workspacebench.core.errors import InputError
-from workspacebench.core.progress import stage
 from workspacebench.core.seeds import digest, seed_for
 from workspacebench.readers.base import Settings, parse_options
 from workspacebench.readers.budget import Budget, Resume
@@ -147,7 +146,7 @@ def _train(
 ) -> Iterator[None]:
     """Yields after each step. The rate runs down with the data or the time, whichever is less."""
     allowed, first = budget.left, trainer.steps
-    with stage("train translators", max(0, total - first)) as advance:
+    with budget.stage("train translators", max(0, total - first)) as advance:
         for batch in batches:
             began = time.monotonic()
             time_left = budget.left / allowed if 0 < allowed < math.inf else 1.0
@@ -187,6 +186,7 @@ def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
         logger.warning("Out of time after %d tokens; run again to go on", trainer.tokens)
     return {
         "complete": complete,
+        "resumed": resume.resumed,
         "layers": layers,
         "rate": round(rate, 5),
         "steps": trainer.steps,
