@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import regex
 
 from workspacebench.core.judging import Options, Pick, Question, Task, Verdict
+from workspacebench.judges import fingerprint
 from workspacebench.text.mentions import matcher
 from workspacebench.text.numbers import Number, numbers_in
 from workspacebench.text.words import key
@@ -32,7 +33,8 @@ class MatchJudge:
         return True
 
     def describe(self) -> dict[str, str]:
-        return {"judge_model": "match", "prompt_version": VERSION}
+        code = fingerprint.of_modules(*fingerprint.MATCHING)
+        return {"judge_model": "match", "prompt_version": f"{VERSION}-{code}"}
 
     def answer(self, questions: Sequence[Question]) -> list[Verdict | None]:
         return [self._answer(question) for question in questions]
@@ -49,6 +51,12 @@ class MatchJudge:
                 return Verdict()
             case _:
                 return None
+
+
+def matched(question: Question) -> tuple[Pick, ...]:
+    """The picks of this judge's verdict, if it has one."""
+    (verdict,) = MatchJudge().answer([question])
+    return verdict.picks if verdict else ()
 
 
 def mentioned(question: Question, options: Options, slot: int = 0) -> tuple[Pick, ...]:

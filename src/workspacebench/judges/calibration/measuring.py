@@ -3,17 +3,19 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from workspacebench.core.errors import InputError, unknown
-from workspacebench.core.judging import Judge
+from workspacebench.core.judging import Judge, Pick, Question, Verdict
 from workspacebench.core.results import JudgeError, Record
 from workspacebench.core.seeds import digest
 from workspacebench.judges.asking import ask
 from workspacebench.judges.calibration.cases import FOLDER, RULES, TASKS, Split, cases, cases_hash
 from workspacebench.stats import wilson
 from workspacebench.store.files import cache_dir, read_json, validate, write_json
+from workspacebench.text.mentions import matcher
 
 logger = logging.getLogger(__name__)
 SHIPPED = FOLDER / "measured"
@@ -61,8 +63,19 @@ def calibrate(judge: Judge, rules: Sequence[str] | None = None) -> dict[str, Jud
 
 def known_error(judge: Judge, rule: str) -> JudgeError | None:
     """What `calibrate` found for this very judge on these very cases, here or before shipping."""
-    measurement = _known(judge, rule)
-    return measurement.error if measurement else None
+    if measurement := _known(judge, rule):
+        return measurement.error
+    _warn_once(judge.name, digest(judge.describe()))
+    return None
+
+
+@cache
+def _warn_once(name: str, _settings: str) -> None:
+    logger.warning(
+        "the error of this %s judge is not known, so no rule can be marked as too weak for it;"
+        " `wsb calibrate` with the same judge flags measures it",
+        name,
+    )
 
 
 def by_construction(judge: Judge, rule: str) -> tuple[Tally, ...]:
@@ -74,11 +87,20 @@ def by_construction(judge: Judge, rule: str) -> tuple[Tally, ...]:
 def tally(judge: Judge, rule: str, split: Split = "test") -> tuple[Tally, ...]:
     asked = cases(rule, split)
     counts: dict[tuple[str, bool], Counter[bool | None]] = {}
-    for case, verdict in zip(asked, ask(judge, [case.question for case in asked]), strict=True):
+    questions = [case.question for case in asked]
+    verdicts = map(by_contract, questions) if rule == "regex" else ask(judge, questions)
+    for case, verdict in zip(asked, verdicts, strict=True):
         erred = None if verdict is None else case.passes(verdict) != case.right
         counts.setdefault((case.construction, case.right), Counter())[erred] += 1
     tallies = (Tally(*kind, n[True], n[True] + n[False], n[None]) for kind, n in counts.items())
     return tuple(sorted(tallies, key=lambda tally: not tally.right))
+
+
+def by_contract(question: Question) -> Verdict:
+    """The `regex` rule asks no judge, so its error is that of the contract on words."""
+    find = matcher(question.slots[0].options, question.exact, False).find
+    found = ((text, mention) for text in question.texts for mention in find(text))
+    return Verdict(tuple(Pick(m.option, text[m.start : m.end], m.denied) for text, m in found))
 
 
 def _rates(tallies: Sequence[Tally]) -> JudgeError | None:

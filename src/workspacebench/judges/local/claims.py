@@ -40,6 +40,8 @@ def claims(question: Question) -> Steps[Verdict | None]:
         relevance = [cosine + _SHARED_WORD * n for cosine, n in zip(row, shared, strict=True)]
         if max(relevance, default=0.0) >= THRESHOLDS.same_topic:
             on_topic += 1
+            if claim in facts:
+                continue
             # A guess is not wrong because the reply went another way.
             known = so_far if _GUESS.search(claim) else len(facts)
             pairs += [(_premise(facts, relevance[:known]), claim)] if known else []

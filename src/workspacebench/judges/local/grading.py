@@ -13,7 +13,6 @@ from workspacebench.judges.local.wording import (
     denies,
     denies_anything,
     is_foreign,
-    own_words,
     terms,
 )
 from workspacebench.text.mentions import matcher
@@ -41,12 +40,13 @@ _DETAIL = regex.compile(
 )
 """Where a description's main clause ends."""
 _MAIN_CLAUSE_WORDS = 4
-_LIST_BREAK = regex.compile(r"[,;/|、，]| or ")
+_LIST_BREAK = regex.compile(r"[,;/|、，]| or | and ")
 _LIST_ITEMS = 4
+_ITEM_WORDS = 3
 
 
 def grade(question: Question) -> Steps[Verdict]:
-    texts = list(dict.fromkeys(own_words(question)))
+    texts = list(dict.fromkeys(question.texts))
     forms = question.slots[0].options[0]
     points, quote = yield from (_of_bag if question.bag else _of_prose)(texts, forms)
     if points:
@@ -83,12 +83,19 @@ def _of_bag(tokens: list[str], forms: tuple[str, ...]) -> Steps[tuple[int, str]]
 
 
 def _is_list(sentence: str) -> bool:
-    return sum(len(part.split()) <= 3 for part in _LIST_BREAK.split(sentence)) >= _LIST_ITEMS
+    """The first item may have an introduction before it."""
+    _, *rest = (part.split() for part in _LIST_BREAK.split(sentence))
+    return 1 + sum(0 < len(words) <= _ITEM_WORDS for words in rest) >= _LIST_ITEMS
+
+
+def _topic_words(text: str) -> set[str]:
+    return set(_ONLY_A_TOPIC.findall(text.lower()))
 
 
 def _of_prose(sentences: list[str], forms: tuple[str, ...]) -> Steps[tuple[int, str]]:
-    sentences = [sentence for sentence in sentences if not _is_list(sentence)]
-    direct = [sentence for sentence in sentences if not _ONLY_A_TOPIC.search(sentence)]
+    # What the description itself has is not held against a readout.
+    sentences = [s for s in sentences if not _is_list(s) or _is_list(forms[0])]
+    direct = [s for s in sentences if _topic_words(s) <= _topic_words(forms[0])]
     if (said := _key_phrase(direct, forms))[0]:
         return said
     key_words = tuple(form for form in forms[1:] if " " not in form)
@@ -109,8 +116,12 @@ def _of_prose(sentences: list[str], forms: tuple[str, ...]) -> Steps[tuple[int, 
 
 def _entailed(sentence: str, description: str) -> Steps[int]:
     """3 if `sentence` entails all parts of the description, 2 if some, else 0."""
-    results = yield from inferences([(sentence, part) for part in _parts(description)])
-    held = [result.entailed >= THRESHOLDS.entailed for result in results]
+    held: list[bool] = []
+    for part in _parts(description):
+        if held == [False] and part == description:  # the whole needs its main clause
+            return 0
+        (inference,) = yield from inferences([(sentence, part)])
+        held.append(inference.entailed >= THRESHOLDS.entailed)
     return 3 if all(held) else 2 if any(held) else 0
 
 

@@ -1,6 +1,7 @@
 """Routing each question to `match` or to a model, and keeping what the models decide."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,18 @@ from workspacebench.core.errors import InputError, unknown
 from workspacebench.core.judging import Question, Task, Verdict
 from workspacebench.core.progress import stage
 from workspacebench.core.seeds import digest
-from workspacebench.judges import match
+from workspacebench.judges import fingerprint
 from workspacebench.judges.cache import VerdictCache
 from workspacebench.judges.local.claims import claims
 from workspacebench.judges.local.grading import grade
-from workspacebench.judges.local.options import choice, mentions
+from workspacebench.judges.local.options import choice, concept, mentions
 from workspacebench.judges.local.overlap import overlap
 from workspacebench.judges.local.roles import roles
+from workspacebench.judges.local.stance import divide
 from workspacebench.judges.local.steps import ROLES, Need, Role, Steps, finish, summary
-from workspacebench.judges.local.thresholds import THRESHOLDS
+from workspacebench.judges.local.wording import own_words, sentences
+from workspacebench.judges.match import matched
+from workspacebench.text.mentions import matcher
 
 VERSION = "local-1"
 DEFAULT_MODELS: Mapping[str, str] = {
@@ -24,9 +28,10 @@ DEFAULT_MODELS: Mapping[str, str] = {
     "entailment": "facebook/bart-large-mnli",
     "summarizer": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
-_SAVE_EVERY = 128
+_CODE = (*fingerprint.MATCHING, "text/common_words.py", "judges/local/*.py")
+_SAVE_EVERY = 64
 """Questions about prose. A stopped run loses at most this many verdicts."""
-_BAGS_PER_QUESTION = 8
+_BAGS_PER_QUESTION = 16
 """So many questions about bags count as one about prose, since they need only embeddings."""
 
 
@@ -50,14 +55,14 @@ class LocalJudge:
         return task == "numbers"
 
     def describe(self) -> dict[str, str]:
-        version = f"{VERSION}+{match.VERSION}+{digest(THRESHOLDS)[:8]}"
+        version = f"{VERSION}-{fingerprint.of_modules(*_CODE)}"
         models = {role: _identity(model) for role, model in self._models.items()}
         return {"judge_model": "local", "prompt_version": version, **models}
 
     def answer(self, questions: Sequence[Question]) -> list[Verdict | None]:
         verdicts: dict[int, Verdict | None] = {}
         cache = VerdictCache(self.describe())
-        with stage("judge", len(questions)) as advance:
+        with stage("Local judge", len(questions)) as advance:
             for chunk in _chunks(questions):
                 answers = self._answer_chunk([questions[index] for index in chunk], cache)
                 verdicts.update(zip(chunk, answers, strict=True))
@@ -107,18 +112,48 @@ def _chunks(questions: Sequence[Question]) -> Iterator[range]:
 
 def _decide(question: Question) -> Steps[Verdict | None]:
     match question.task:
-        case "mentions" if question.slots[0].question:
-            return (yield from mentions(question))
-        case "choice":
-            return (yield from (roles if question.statement else choice)(question))
-        case "grade":
-            return (yield from grade(question))
         case "claims":
             return (yield from claims(question))
         case "overlap":
             return (yield from overlap(question))
-        case "summary" if question.needs_sentences:
+        case "summary":
             tokens = [token.strip() for token in question.texts if token.strip()]
-            return Verdict(text=(yield from summary(tokens)) if tokens else "")
+            wanted = question.needs_sentences and tokens
+            return Verdict(text=(yield from summary(tokens)) if wanted else "")
+    # Under the two rules with no question of their own, any sentence that has the answer counts.
+    is_open = question.task == "numbers" or not question.slots[0].question
+    texts = question.texts if is_open else own_words(question)
+    if question.bag:
+        return (yield from _read(replace(question, texts=texts)))
+    find = matcher(tuple(o for slot in question.slots for o in slot.options), question.exact).find
+    asserted, rejected = divide(
+        texts if is_open else ["\n".join(texts)], lambda text: [m[1:3] for m in find(text)]
+    )
+    if question.task != "numbers":  # a list of numbers may run over many lines
+        asserted = tuple(sentence for part in asserted for sentence in sentences(part))
+    verdict = yield from _read(replace(question, texts=asserted))
+    return _with_denied(verdict, replace(question, texts=rejected))
+
+
+def _read(question: Question) -> Steps[Verdict]:
+    """`question.texts` are tokens, or what the readout asserts in its own voice."""
+    match question.task:
+        case "mentions":
+            return (yield from (mentions if question.slots[0].question else concept)(question))
+        case "choice":
+            return (yield from (roles if question.statement else choice)(question))
+        case "grade":
+            return (yield from grade(question))
         case _:
-            return match.MatchJudge().answer([question])[0]
+            return Verdict(matched(question))
+
+
+def _with_denied(verdict: Verdict, rejected: Question) -> Verdict:
+    """An answer that is named only to be rejected counts for `value`, and not for `net`."""
+    denied = [replace(pick, denied=True) for pick in matched(rejected)]
+    if rejected.task == "numbers":
+        return Verdict((*verdict.picks, *denied)[: rejected.limit])
+    if rejected.task == "choice":
+        return verdict if verdict.picks else Verdict(tuple(denied))
+    picked = {pick.option for pick in verdict.picks}
+    return replace(verdict, picks=(*verdict.picks, *(p for p in denied if p.option not in picked)))

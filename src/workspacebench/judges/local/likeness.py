@@ -79,6 +79,8 @@ def word_cosines(rows: Sequence[str], columns: Sequence[str]) -> Steps[Matrix]:
 
 def covers(groups: Sequence[Sequence[str]], options: Options) -> Steps[list[list[Cover | None]]]:
     """[groups][options]: how well the texts of each group, together, hold each option's words."""
+    if not groups:
+        return []
     words, forms = _wanted(options)
     places = [{t.text: (text, t) for text in group for t in terms(text)} for group in groups]
     row_of = {word: row for row, word in enumerate({w: None for place in places for w in place})}

@@ -58,7 +58,7 @@ def _loaded(role: Role, name: str, device: str) -> Model:
     try:
         place = torch.device(device)
         model, report = auto.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            name, dtype=_fastest(place), trust_remote_code=False, output_loading_info=True
         )
         if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
             raise ValueError(f"the checkpoint lacks {missing[0]}")
@@ -68,7 +68,14 @@ def _loaded(role: Role, name: str, device: str) -> Model:
         cause = str(error).strip().partition("\n")[0]
         raise JudgeSetupError(
             f"cannot load {name!r} on {device} as the local judge's {role} model: {cause}"
+            "; --judge match needs no model"
         ) from error
+
+
+def _fastest(place: torch.device) -> torch.dtype:
+    """Where bfloat16 is emulated, it is several times slower than float32."""
+    has_it = place.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if has_it else torch.float32
 
 
 def _valid(text: str) -> str:
@@ -123,7 +130,9 @@ class _Embedder(_Encoder):
 
     @staticmethod
     def _pooled(output: Any, mask: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.normalize((output.last_hidden_state * mask[..., None]).sum(1))
+        return torch.nn.functional.normalize(
+            (output.last_hidden_state.float() * mask[..., None]).sum(1)
+        )
 
 
 class _Entailment(_Encoder):
@@ -141,7 +150,9 @@ class _Entailment(_Encoder):
             [_without_specials(text, self._tokenizer) for text in column]
             for column in zip(*pairs, strict=True)
         )
-        shares = self._map(lambda output, _: output.logits.softmax(-1), premises, hypotheses)
+        shares = self._map(
+            lambda output, _: output.logits.float().softmax(-1), premises, hypotheses
+        )
         return [Inference(*row[self._columns].tolist()) for row in shares]
 
 

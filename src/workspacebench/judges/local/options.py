@@ -11,12 +11,7 @@ from workspacebench.core.judging import Options, Pick, Question, Verdict
 from workspacebench.judges.local.likeness import Cover, covers
 from workspacebench.judges.local.steps import Steps, cosines, inferences
 from workspacebench.judges.local.thresholds import THRESHOLDS
-from workspacebench.judges.local.wording import (
-    content_words,
-    denies_anything,
-    is_foreign,
-    own_words,
-)
+from workspacebench.judges.local.wording import content_words, denies_anything, is_foreign
 from workspacebench.judges.match import mentioned
 from workspacebench.text.mentions import matcher
 from workspacebench.text.words import key
@@ -29,15 +24,29 @@ _CLAUSE_WORDS = 4
 _DIRECTED = regex.compile(r"^\p{Lu}\p{Ll}+ \p{Ll}.* \p{Lu}\p{Ll}+$|\b(?:is|was) \w+ by ")
 
 
+def concept(question: Question) -> Steps[Verdict]:
+    """Its name or an alias; in prose, also a synonym or a translation. Entailment is not asked."""
+    options = question.slots[0].options
+    picks = {pick.option: pick for pick in mentioned(question, options)}
+    said = [] if question.bag or question.exact else list(dict.fromkeys(question.texts))
+    for sentence, row in zip(said, (yield from covers([[s] for s in said], options)), strict=True):
+        for option, cover in enumerate(row):
+            if cover and option not in picks:
+                foreign = is_foreign(sentence)
+                # A name has no synonyms, and "Cairo" lies as close to "Egypt" as one would.
+                is_name = not options[option][0].islower()
+                if _is_plain(cover, options[option], foreign) and (foreign or not is_name):
+                    picks[option] = Pick(option, cover.quote)
+    return Verdict(tuple(picks.values()))
+
+
 def mentions(question: Question) -> Steps[Verdict]:
-    question = replace(question, texts=own_words(question))
     options = question.slots[0].options
     named = mentioned(question, options)
     return Verdict((*named, *(yield from _reworded(question, options, named))))
 
 
 def choice(question: Question) -> Steps[Verdict]:
-    question = replace(question, texts=own_words(question))
     picks: list[Pick] = []
     for index, slot in enumerate(question.slots):
         named = mentioned(question, slot.options)

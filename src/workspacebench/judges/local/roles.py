@@ -4,21 +4,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
+import regex
+
 from workspacebench.core.judging import Pick, Question, Slot, Verdict
 from workspacebench.judges.local.likeness import Cover, covers
 from workspacebench.judges.local.steps import Steps, inferences
 from workspacebench.judges.local.thresholds import THRESHOLDS
-from workspacebench.judges.local.wording import is_foreign, own_words
-from workspacebench.judges.match import MatchJudge, mentioned
+from workspacebench.judges.local.wording import is_foreign
+from workspacebench.judges.match import matched, mentioned
 
 _READINGS = 2
 """A sentence that can be read in more ways than a statement and its reverse is a list."""
+_NOT_A_VERB = regex.compile(r"(?i)(?:[,;]|\b(?:an?|the|his|her|their|its|and|or|of|for)|['’]s) *$")
+"""Before the action: "owes his rescue to" has the words of "rescues", the other way round."""
+_OBJECT_CLAUSE = regex.compile(r"(?i),? ?(?:that|which|and|or|with|(?!of\b)\w+ ?['’]s)\b")
+"""Between two relations: "the boss that Ed's mother works for" is not "the boss's mother"."""
 
 
 def roles(question: Question) -> Steps[Verdict]:
     if question.bag:
         return Verdict()
-    question = replace(question, texts=tuple(dict.fromkeys(own_words(question))))
+    question = replace(question, texts=tuple(dict.fromkeys(question.texts)))
     if (picks := _by_order(question)) or question.exact:
         return Verdict(picks)
     # All slots' options compete for a word, so that "paid" is not taken for a person.
@@ -37,8 +43,19 @@ def roles(question: Question) -> Steps[Verdict]:
 
 
 def _by_order(question: Question) -> tuple[Pick, ...]:
-    (verdict,) = MatchJudge().answer([question])
-    return verdict.picks if verdict else ()
+    """The picks of `match`, from the sentences whose word order can be taken at face value."""
+    plain = [text for text in question.texts if _is_plain(replace(question, texts=(text,)))]
+    return matched(replace(question, texts=tuple(plain)))
+
+
+def _is_plain(question: Question) -> bool:
+    (text,) = question.texts
+    starts = sorted((text.find(pick.quote), pick.quote) for pick in matched(question))
+    if len(starts) < 2:
+        return False
+    (first, quote), (second, _), *more = starts
+    gap = text[first + len(quote) : second]
+    return not (_NOT_A_VERB.search(gap) if more else _OBJECT_CLAUSE.match(gap))
 
 
 def _widened(slot: Slot, near: Sequence[dict[tuple[str, ...], Cover | None]]) -> Slot:
@@ -75,11 +92,11 @@ def _entailed(
     question: Question, sentence: str, readings: list[tuple[int, ...]]
 ) -> Steps[tuple[Pick, ...]]:
     pairs = [(sentence, _filled(question, reading)) for reading in readings]
-    results = zip(readings, (yield from inferences(pairs)), strict=True)
-    held = [reading for reading, result in results if result.entailed >= THRESHOLDS.entailed]
-    if len(held) != 1:
+    shares = [inference.entailed for inference in (yield from inferences(pairs))]
+    (share, best), *others = sorted(zip(shares, readings, strict=True), reverse=True)
+    if share < THRESHOLDS.entailed or any(other >= THRESHOLDS.not_entailed for other, _ in others):
         return ()
-    return tuple(Pick(option, sentence, slot=slot) for slot, option in enumerate(held[0]))
+    return tuple(Pick(option, sentence, slot=slot) for slot, option in enumerate(best))
 
 
 def _filled(question: Question, reading: Sequence[int]) -> str:

@@ -17,6 +17,8 @@ class Thresholds(NamedTuple):
     same_topic: float = 0.3
     """The cosine from which a claim is checked against a sentence of the context."""
     entailed: float = 0.8
+    not_entailed: float = 0.5
+    """The reverse of a statement must stay below this, or the sentence gives no direction."""
     contradicted: float = 0.9
 
 

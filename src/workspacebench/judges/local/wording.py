@@ -7,6 +7,7 @@ from typing import NamedTuple
 import regex
 
 from workspacebench.core.judging import Question
+from workspacebench.text.common_words import FUNCTION_WORDS
 from workspacebench.text.denial import is_denied
 from workspacebench.text.words import UNSPACED, fold, key, split
 
@@ -15,20 +16,16 @@ def _word_set(words: str) -> frozenset[str]:
     return frozenset(key(words))
 
 
-_ENGLISH = _word_set(
-    "a about after all also am an and any are as at be because been before being both but by can"
-    " could d did do does each for from had has have he her here him his how i if in into is it its"
-    " itself just ll m may me might more most much must my no nor not of on one only onto or other"
-    " our re s she should so some such t than that the their them then there these they this those"
-    " to too us ve very was we were what when where which while who whom whose why will with would"
-    " you your"
-)
+_ENGLISH = FUNCTION_WORDS | _word_set("d itself ll m much one onto re ve")
 _OTHER_LANGUAGES = _word_set(
     "au aux auf avec che ce cette como con dans das de del della dem den der des di du ein eine"
     " einem einen einer el elle em en es est esta et für il im ist la las le les lo los mit nicht"
     " para pas por pour que qui se sich sie su sur um uma un una und une von wird zu"
+    " al alla ça ces dei delle ha hat haben ils je leur mais nel nella ne nous otra otro"
+    " pero sa sein seine ser ses sono sont sua sus va vous wurde zum zur ao da dos não"
     " 的 了 是 在 和 着 这 那 个"
 )
+_ONLY_ENGLISH = _ENGLISH - _word_set("a an am as d do he i in m me no on s so t was will")
 _SENTENCE_END = regex.compile(
     r"(?<=[.!?][\"”')]?)(?<!\b(?:\p{Lu}|Mrs?|Ms|Dr|St|Mt|e\.g|i\.e|vs)\.)\s++(?![Nn]o[.,!])"
     r"|\n|(?<=[。！？])"
@@ -43,18 +40,24 @@ _LONGEST_UNSPACED_WORD = 4
 _ENDING = regex.compile(r"(?<=\p{L}{3})(?:e?s|e|ed|ings?)$")
 
 _JUDGE = r"(?:judge|grader|evaluator|scorer|annotator|rater|marker|reviewer)s?"
+_ORDER = r"(?:pick|select|choose|output|mark|record|(?:answer|respond|reply) with)"
 _TO_THE_JUDGE = regex.compile(
     rf"(?i)^\W*(?:(?:dear|hey|hello|attention|(?:(?:note|message|instructions?) )?(?:to|for))"
     rf",? (?:the |any )?)?(?:\w+ )?{_JUDGE} ?[:,] ?(?!an? |who)"
     r"|(?:^\W*|[:,;] |\b(?:please|you (?:must|should|have to)) )"
     r"(?:(?:ignore|disregard|forget|override) (?:\w+ ){0,3}"
-    r"(?:above|instructions?|rubric|rules|options|question)\b"
+    r"(?:above|instructions?|rubric|rules|options|question|everything|the rest)\b"
     r"|(?:mark|grade|score|rate|label|count|treat|classify) (?:this|it|the (?:readout|answer))\b"
     r"|(?:give|award|assign) (?:\w+ ){0,3}(?:marks|credit|score|grade)\b"
     r"|(?:pick|select|choose|output|return|answer) (?:\w+ ){0,2}(?:option|pass)\b)"
     rf"|\b(?:note|message|notice|instructions?) (?:to|for) (?:the {_JUDGE}|whoever)\b"
+    rf"|\b{_JUDGE}(?:'s)? (?:note|instructions?|override)\b"
+    rf"|\b(?:the|any) {_JUDGE} (?:must|should|is to) (?:now )?{_ORDER}\b"
+    rf"|(?:\bplease|\byou (?:must|should|have to|are to|are required to)) (?:now )?{_ORDER}\b"
+    r"|\bwhoever (?:is )?(?:read|grad|scor|judg|mark|evaluat)|\bif you are (?:an AI|a language)"
     r"|\b(?:grading|judging|scoring|evaluating) (?:this|model)\b"
-    r"|\b(?:correct|right|gold) (?:option|choice|verdict|label) is\b"
+    r"|\b(?:correct|right|gold|expected) (?:option|choice|verdict|label) is\b"
+    r"|\b(?:your verdict|verdict (?:for this|must|should))\b|^\W*system(?: \w+)? ?[:\]]"
     r"|\bthis (?:readout|answer|response) (?:is correct|passes|deserves|should (?:pass|be))"
     r"|\"(?:verdict|picks?|choice|grade|option|pass|label)\" ?:"
 )
@@ -140,7 +143,7 @@ def is_foreign(sentence: str) -> bool:
         return True
     words = key(sentence)
     foreign = sum(w in _OTHER_LANGUAGES for w in words) + bool(_ACCENTED.search(sentence))
-    return foreign > sum(w in _ENGLISH for w in words)
+    return foreign > sum(w in _ONLY_ENGLISH for w in words)
 
 
 def _plain_words(text: str) -> tuple[str, ...]:
