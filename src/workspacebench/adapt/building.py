@@ -49,6 +49,8 @@ def adapt(
     name, assistant = settings.writer, None
     if name and not name.startswith(f"{LOCAL}/"):  # its settings are checked before a long load
         assistant = open_assistant(name, judging, hardware)
+    elif judging.judge_url or judging.judge_price or judging.max_spend is not None:
+        raise InputError("an address, a price or a spending cap needs a hosted --writer")
     subject = load_subject(model, hardware.device, hardware.dtype)
     if name and not assistant:
         assistant = open_assistant(name, judging, hardware, subject)

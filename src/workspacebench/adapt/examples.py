@@ -25,9 +25,10 @@ def gold_named(items: Iterable[Item], text: str) -> str | None:
 
 
 def takes_examples(item: Item, family: Family) -> bool:
-    """A chat that has examples keeps to them, and a generator has few-shot rungs of its own."""
+    """Not a chat that has some, a generator with its own few-shot rungs, or a text read whole."""
+    read_whole = (item.site or family.site).kind in ("all", "all_from_end")
     has_turns = any(message.role == "assistant" for message in item.messages)
-    return can_vary(item, family) and not (has_turns or family.generator)
+    return can_vary(item, family) and not (has_turns or family.generator or read_whole)
 
 
 def _flat(item: Item, family: Family) -> Item | None:
@@ -86,7 +87,8 @@ class Examples:
         flats = [flat for item in group if (flat := _flat(item, self._family))]
         if len(texts) < FEWEST or len(flats) < len(group) or group[0].group in clusters:
             return None
-        if gold_named(group, shown) or any(_can_copy(item, shown) for item in group):
+        telling = (first_mention(item.hidden, shown) or _can_copy(item, shown) for item in group)
+        if gold_named(group, shown) or any(telling):
             return None
         return tuple(changed(flat, preamble=shown + flat.preamble) for flat in flats), shown
 

@@ -40,7 +40,7 @@ class Journal:
         return sum(call.usd for call in self._calls.values())
 
     def complete(self, system: str, user: str, schema: Mapping[str, Any]) -> dict[str, Any] | None:
-        request = digest(system, user, schema)
+        request = digest(self.name, system, user, schema)
         if request not in self._calls:
             before = self._assistant.spend_usd
             reply = self._assistant.complete(system, user, schema)

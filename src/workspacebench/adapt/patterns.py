@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workspacebench.core.errors import InputError
-from workspacebench.core.items import Item
+from workspacebench.core.items import Item, Message
 from workspacebench.core.seeds import digest
 from workspacebench.judges.hosted.schemas import Schema, list_of, record
 from workspacebench.pipeline.tiers import Group
@@ -90,11 +90,18 @@ def _values(group: Group) -> dict[str, Value]:
     return {slot.name: _holder(items, slot)[slot.path[-1]] for slot in _slots(group)}
 
 
+def _shown_first(item: Item) -> Sequence[Message]:
+    """A chat's few-shot turns."""
+    replies = [n for n, message in enumerate(item.messages, 1) if message.role == "assistant"]
+    return item.messages[: max(replies, default=0)]
+
+
 def shape(group: Group) -> str:
-    """The same for groups that differ only in their words."""
+    """The same for groups that differ only in their own words, and have the same examples."""
     used = {name: bool(value) for name, value in _values(group).items() if "hidden" not in name}
     fixed = [
         [item.subfamily, item.render, item.control, str(item.site), item.tolerance]
+        + [item.preamble, *(message.content for message in _shown_first(item))]
         + [message.role for message in item.messages]
         + [(unit.kind, unit.role, unit.multi_token, unit.own) for unit in item.units]
         for item in group
@@ -144,7 +151,7 @@ class Pattern:
         if slot.kind != "lead":
             texts = [text.strip() for text in texts]
         limit = max(_SHORTEST_LIMIT, 3 * max(len(text) for each in seen for text in each))
-        most = max(map(len, seen)) if slot.kind == "answers" else _MOST_FORMS
+        most = max(*map(len, seen), 0 if slot.kind == "answers" else _MOST_FORMS)
         fewest = min(map(len, seen)) if slot.kind in ("answers", "rivals") else 0
         if not (self._is_one_answer(slot) or fewest <= len(set(texts)) <= most):
             raise InputError(f"`{slot.name}` needs {max(fewest, 1)} to {most} entries")

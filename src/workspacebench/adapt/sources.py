@@ -1,6 +1,7 @@
 """Supplies of candidates that need no writer: a bank's items and a generator's."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ from workspacebench.adapt.pool import Candidate, Pool, Refusal, Way, size_of
 from workspacebench.adapt.renderings import AS_WRITTEN, Rendering, can_vary, changed
 from workspacebench.core.errors import InputError
 from workspacebench.core.family import Bank
-from workspacebench.core.items import TOP_RUNG
+from workspacebench.core.items import TOP_RUNG, Item
 from workspacebench.core.seeds import digest
 from workspacebench.families import catalog
 from workspacebench.pipeline.tiers import PROBE, Group, twin_groups
@@ -114,23 +115,25 @@ class Drawn(Stock):
         way = Way(rung, "generator", stock.way.rendering)
         super().__init__(stock.pool, way, stock.dress, stock.groups)
         self._stock, self._count = stock, count
-        first = stock.groups[0][0]
-        among_few = first_mention(first.checks[0].answers, first.prompt)
+        items = (group[0] for group in stock.groups)
+        among_few = all(first_mention(item.checks[0].answers, item.prompt) for item in items)
         self._least = _LEAST_YIELD_OF_A_CHOICE if among_few else _LEAST_YIELD
 
     def _supply(self) -> Sequence[Group]:
         """The built-in items are the start of the same draw, so none comes twice."""
-        known, count = {item.id for group in self.groups for item in group}, self._count
-        while count:
+        known = {item.id for group in self.groups for item in group if item.rung == self.way.rung}
+
+        def more(count: int) -> list[Item]:
+            name, rung = self.pool.family.generator, self.way.rung
             try:
-                items = catalog.draw(
-                    self.pool.family.generator, self.way.rung, len(known) + count, 0
-                )
+                return catalog.draw(name, rung, len(known) + count, 0)
             except InputError:  # the rung has fewer different puzzles than that
-                count //= 2
-            else:
-                return twin_groups([item for item in items if item.id not in known])
-        return []
+                return []
+
+        items = more(self._count) or more(
+            bisect_left(range(1, self._count), True, key=lambda count: not more(count))
+        )
+        return twin_groups([item for item in items if item.id not in known])
 
     @property
     def is_open(self) -> bool:
