@@ -1,0 +1,159 @@
+"""A model that is given a vector at its prompt's marker, and writes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from workspacebench.core.errors import InputError
+from workspacebench.readers.generative.adapters import Adapter
+from workspacebench.readers.generative.cards import Card, marked_prompt
+from workspacebench.subject.model import Subject
+from workspacebench.subject.passes import Batch, Passes
+from workspacebench.subject.sampling import Sampling, generate
+
+_ADDING_BLOCK = 1
+_ROWS = 128
+"""Decoding is bound by reading the weights, so many rows cost little more than a few."""
+
+
+class Written(NamedTuple):
+    ids: list[int]
+    """As sampled, with the end-of-text token if it came."""
+    text: str
+    """The answer, without its tags."""
+    closed: bool
+    """It closed its tag; or, where there is none, it ended by itself."""
+
+
+class _Reached(Exception):
+    """Ends a pass at the block that is wanted."""
+
+
+def states(model: Subject, rows: Sequence[Sequence[int]], layer: int) -> Tensor:
+    """Block `layer`'s output [rows, tokens, d_model], with gradients. Padding is on the right."""
+    longest, kept = max(map(len, rows)), list[Tensor]()
+    ids = torch.tensor([[*row, *[0] * (longest - len(row))] for row in rows], device=model.device)
+
+    def keep(hidden: Tensor) -> None:
+        kept.append(hidden)
+        raise _Reached
+
+    with model.hooked({layer: keep}), suppress(_Reached):
+        model.decoder(input_ids=ids, use_cache=False)
+    return kept[0]
+
+
+@contextmanager
+def injected(model: Subject, card: Card, column: int, vectors: Tensor) -> Iterator[None]:
+    """Row i of each pass gets `vectors[i]` at `column`."""
+    vectors = vectors.float()
+    vectors = vectors if card.injection == "scaled" else nn.functional.normalize(vectors, dim=-1)
+
+    def put(hidden: Tensor) -> Tensor:
+        own = hidden[:, column].float()
+        given = vectors.to(own.device)
+        adds = card.injection == "add"
+        new = own + own.norm(dim=-1, keepdim=True) * given if adds else card.injection_scale * given
+        if not adds and not new.to(hidden.dtype).isfinite().all():
+            raise InputError(f"the injected vector is not finite in {hidden.dtype}; try --dtype")
+        hidden = hidden.clone()
+        hidden[:, column] = new
+        return hidden
+
+    def after_embedding(_module: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
+        return put(output)
+
+    if card.injection == "add":
+        with model.hooked({_ADDING_BLOCK: put}):
+            yield
+    else:
+        with model.model.get_input_embeddings().register_forward_hook(after_embedding):
+            yield
+
+
+class _Injecting(Passes):
+    """Injects in each pass that reads the marker. Rows share a prompt, and so have no padding."""
+
+    cargo: tuple[Card, int, Tensor] | None = None
+
+    def forget(self) -> None:
+        """Cached prefixes go stale whenever an adapter changes."""
+        self._prefixes.clear()
+
+    def feed(self, batch: Batch, rows: Sequence[Sequence[int]], keep: bool) -> None:
+        with ExitStack() as stack:
+            if self.cargo is not None:
+                card, position, vectors = self.cargo
+                if (column := position - batch.mask.shape[1]) >= 0:
+                    stack.enter_context(injected(self.subject, card, column, vectors))
+            super().feed(batch, rows, keep)
+
+
+class Verbalizer:
+    def __init__(self, model: Subject, card: Card, adapters: Sequence[Adapter]) -> None:
+        self.model, self.card, self.adapters = model, card, adapters
+        marked = {layer: marked_prompt(model, card, layer) for layer in card.layers}
+        marker, request = marked[card.layers[0]]
+        self.marking = {"marker": marker, "marker_id": request.ids[request.positions[0]]}
+        self._requests = {layer: prompt.request for layer, prompt in marked.items()}
+        self._passes = _Injecting(model)
+        # With no cache the marker is read again at each step, by whichever rows are left.
+        self._passes.batch_rows = _ROWS if self._passes.shares_prefixes else 1
+        self._opening, self._closing = f"<{card.tag}>", f"</{card.tag}>"
+
+    @contextmanager
+    def _adapted(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for adapter in self.adapters:
+                stack.enter_context(adapter.applied())
+            yield
+
+    def write(
+        self, vectors: Tensor, layer: int, seeds: Sequence[int], max_tokens: int | None = None
+    ) -> list[Written]:
+        """An answer for each row. With `max_tokens` it is drawn from the whole distribution."""
+        card, request, passes = self.card, self._requests[layer], self._passes
+        stop = self._has_closed if card.tag else None
+        how = Sampling(card.max_tokens, card.temperature, card.top_p, card.top_k, stop)
+        how = Sampling(max_tokens, 1.0, stop=stop) if max_tokens else how
+        answers: list[list[int]] = []
+        passes.forget()
+        with self._adapted():
+            for rows in passes.batches([request] * len(vectors)):
+                passes.cargo = (card, request.positions[0], vectors[rows])
+                answers += generate(passes, [request] * len(rows), how, [seeds[n] for n in rows])
+        return [self._written(ids, how.max_tokens) for ids in answers]
+
+    def _has_closed(self, ids: list[int]) -> bool:
+        return self._closing in self.model.decode(ids[-len(self._closing) :])
+
+    def _written(self, ids: list[int], max_tokens: int) -> Written:
+        text, ended = self.card.prefill + self.model.decode(ids), len(ids) < max_tokens
+        closed = ended
+        if self.card.tag:
+            text, closing, _ = text.partition(self._closing)
+            text, closed = text.split(self._opening, 1)[-1], bool(closing)
+            ended = ended and not closed
+        return Written(ids + self._end * ended, text.strip(), closed)
+
+    @property
+    def _end(self) -> list[int]:
+        token = self.model.tokenizer.eos_token_id
+        return sorted(self.model.stop_ids)[:1] if token is None else [token]
+
+    def answer(self, text: str) -> list[int]:
+        """What it would have to write for the readout `text`."""
+        text = f"{self._opening}\n{text}\n{self._closing}" if self.card.tag else text
+        return self.model.renderer.continuation(text.removeprefix(self.card.prefill)) + self._end
+
+    def log_probs(self, vectors: Tensor, layer: int, answers: Sequence[Sequence[int]]) -> Tensor:
+        """[tokens of all answers, vocabulary]: the distribution that each token is drawn from."""
+        model, request = self.model, self._requests[layer]
+        with self._adapted(), injected(model, self.card, request.positions[0], vectors):
+            hidden = states(model, [(*request.ids, *ids[:-1]) for ids in answers], model.depth - 1)
+        rows = [row for row, ids in enumerate(answers) for _ in ids]
+        columns = [len(request.ids) - 1 + n for ids in answers for n in range(len(ids))]
+        return model.unembed(hidden[rows, columns]).log_softmax(-1)
