@@ -76,7 +76,9 @@ def build(
     subject = passes.subject
     saved = asdict(settings) | {"bank": settings.bank and str(settings.bank)}
     made_from = [
-        (Gatekeeper(passes, b.family, settings.seed).key, [*map(dump_item, b.items)]) for b in banks
+        [Gatekeeper(passes, bank.family, settings.seed).key, bank.family.model_dump(mode="json")]
+        + [dump_item(item) for item in bank.items]
+        for bank in banks
     ]
     key = digest(saved | {"families": None, "bank": None}, made_from)
     begun = frozen.Manifest(model=subject.name, key=key)
@@ -152,7 +154,8 @@ def _adapted(
             spend_usd=journal.spend_usd,
         )
     else:
-        fresh = sources.drawn(stocks, settings.tries) if family.generator else []
+        draws = family.generator and not settings.bank
+        fresh = sources.drawn(stocks, settings.tries) if draws else []
         search.fill(pool, [*stocks, *fresh], settings.tries)
     _write_tried(out / _TRIED / f"{family.name}.jsonl", pool)
     logger.info("%s: kept %d of %d gated", family.name, size_of(pool.chosen), pool.gated)

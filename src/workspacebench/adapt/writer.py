@@ -15,13 +15,14 @@ from workspacebench.core.items import Item
 from workspacebench.core.seeds import digest
 from workspacebench.families.lint import lint
 from workspacebench.judges.hosted.schemas import list_of, record
-from workspacebench.pipeline.assistant import Assistant
+from workspacebench.pipeline.assistant import LOCAL, Assistant
 from workspacebench.pipeline.tiers import Group, twin_groups
 from workspacebench.store.files import to_json
 from workspacebench.text.mentions import first_mention, overlap
 from workspacebench.text.words import key
 
-ITEMS_A_CALL = 8
+ITEMS_A_CALL, ITEMS_A_LOCAL_CALL = 8, 3
+"""A local model reads its reply so far again for each field, so a long one is slow."""
 MOST_OF_ONE_GOLD = 3
 _SHOWN, _GOLDS_LISTED, _NAMES_COMPARED = 4, 40, 3
 WRITE = (
@@ -67,7 +68,7 @@ class Writer:
         self._assistant, self._family, self._pool = assistant, bank.family, pool
         self._known = twin_groups(bank.items)
         self._wordings = {wording((item,)) for item in bank.items}
-        self._most_calls = calls
+        self._most_calls, self._is_local = calls, assistant.name.startswith(f"{LOCAL}/")
         self.calls = self.failed_calls = 0
         self.malformed: list[tuple[Pattern, Draft, str]] = []
 
@@ -99,13 +100,15 @@ class Writer:
             "failed": failed[-_SHOWN:],
             "passed" if passed else "examples": passed[-_SHOWN:]
             or [pattern.draft_of(group) for group in pattern.peers[:_SHOWN]],
-            "items_wanted": ITEMS_A_CALL,
+            "items_wanted": ITEMS_A_LOCAL_CALL if self._is_local else ITEMS_A_CALL,
         }
 
     def write(self, pattern: Pattern, rung: int) -> list[Group]:
         self.calls += 1
         request = self._request(pattern, harder=rung > pattern.model[0].rung)
-        schema = record(items=list_of(pattern.schema(pattern.asked)))
+        # Some providers' strict modes refuse a limit on a list's length.
+        limit = {"maxItems": ITEMS_A_LOCAL_CALL} if self._is_local else {}
+        schema = record(items=list_of(pattern.schema(pattern.asked)) | limit)
         reply = self._assistant.complete(WRITE, to_json(request), schema)
         self.failed_calls += reply is None
         groups = []

@@ -115,14 +115,15 @@ class _Reply:
         texts = [self._ids(ending) for ending in endings]
         differ = [len(set(column)) > 1 for column in zip(*texts, strict=False)]
         common = [*differ[:-1], True].index(True)
+        read = list(dict.fromkeys(ids[:-1] for ids in texts))  # one-token endings share a pass
         requests = [
-            Request(ids[:-1], tuple(range(common - 1, len(ids) - 1)), len(self._prompt))
-            for ids in texts
+            Request(ids, tuple(range(common - 1, len(ids))), len(self._prompt)) for ids in read
         ]
         last = self._passes.residuals(requests, [self._subject.depth - 1])
         scores = []
-        for ids, cells in zip(texts, last, strict=True):
-            logs = self._subject.unembed(cells[0]).log_softmax(-1).cpu()  # [tokens, vocabulary]
+        for ids in texts:
+            cells = last[read.index(ids[:-1])][0]
+            logs = self._subject.unembed(cells).log_softmax(-1).cpu()  # [tokens, vocabulary]
             scores.append(logs[range(len(logs)), list(ids[common:])].sum().item())
         return scores.index(max(scores))
 
