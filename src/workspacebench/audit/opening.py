@@ -1,0 +1,72 @@
+"""What an audit needs loaded: the run's own model and readers, and the auditor."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from workspacebench.audit.sitting import Auditor
+from workspacebench.core.errors import InputError
+from workspacebench.core.runs import GatedFamily, RunInfo
+from workspacebench.judges.hosted.providers import Endpoint
+from workspacebench.pipeline import plan
+from workspacebench.pipeline.assistant import LOCAL, open_assistant
+from workspacebench.pipeline.settings import Fitting, Hardware, Judging
+from workspacebench.readers.base import Opened, Settings
+from workspacebench.readers.catalog import READERS
+from workspacebench.readers.opening import open_reader
+from workspacebench.subject.loading import choose_dtype, load_subject
+from workspacebench.subject.model import Subject
+
+logger = logging.getLogger(__name__)
+
+
+def reader_specs(info: RunInfo) -> list[str]:
+    """Those of the run's latest command, and any earlier reader that has a bare name."""
+    words = shlex.split(info.command)
+    latest = words[words.index("--reader") + 1].split(",") if "--reader" in words else []
+    return list(dict.fromkeys([*(name for name in info.readers if name in READERS), *latest]))
+
+
+def open_readers(
+    specs: Sequence[str], subject: Subject, info: RunInfo, families: Sequence[GatedFamily]
+) -> list[Opened]:
+    """With the run's settings, and only if each is still the reader that was scored."""
+    saved = info.settings
+    grids = (plan.layers_for(g.family, subject.depth, saved.get("layers", ())) for g in families)
+    settings = Settings(
+        tuple(sorted({layer for grid in grids for layer in grid})),
+        info.seed,
+        Path(saved["corpus"]) if saved.get("corpus") else None,
+        saved.get("minutes"),
+        Fitting(opt=tuple(saved.get("opt", ()))).options,
+    )
+    readers = {(one := open_reader(spec, subject, settings)).name: one for spec in specs}
+    for name, opened in readers.items():
+        if name not in info.readers:
+            raise InputError(f"the run has no reader {name}; it has {', '.join(info.readers)}")
+        if dict(opened.settings) != info.readers[name]:
+            raise InputError(
+                f"reader {name} has changed since it was scored; repeat the `wsb run` first"
+            )
+    return list(readers.values())
+
+
+def is_local(auditor: str) -> bool:
+    return auditor.partition("/")[0] == LOCAL
+
+
+def hosted_auditor(name: str, judging: Judging) -> Auditor:
+    assistant = open_assistant(name, judging, Hardware())
+    provider, _, model = name.partition("/")
+    endpoint = Endpoint(provider, model, judging.judge_url, judging.judge_price)
+    return Auditor(assistant, judging.concurrency, endpoint.price is not None, endpoint.url)
+
+
+def local_auditor(name: str, hardware: Hardware, subject: Subject) -> Auditor:
+    model = name.partition("/")[2]
+    dtype = subject.dtype if hardware.dtype == "auto" else None
+    dtype = dtype or choose_dtype(hardware.dtype, subject.device)
+    if (model, dtype) != (subject.name, subject.dtype):
+        subject = load_subject(model, hardware.device, hardware.dtype)
+    return Auditor(open_assistant(name, Judging(), hardware, subject), 1, True, subject.fingerprint)

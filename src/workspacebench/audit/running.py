@@ -1,0 +1,119 @@
+"""Auditing a finished run."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from workspacebench.audit import opening, prompts
+from workspacebench.audit.cases import Planned, plan_clues, plan_gated
+from workspacebench.audit.questions import UNKEYED
+from workspacebench.audit.reading import Reading
+from workspacebench.audit.settings import Auditing
+from workspacebench.audit.sitting import Auditor, Sitting
+from workspacebench.core.audits import FamilyAudit, Terms
+from workspacebench.core.errors import InputError
+from workspacebench.core.runs import GatedFamily, RunInfo
+from workspacebench.core.seeds import digest
+from workspacebench.families.catalog import expand
+from workspacebench.pipeline.assistant import check_name
+from workspacebench.pipeline.settings import Hardware, Judging
+from workspacebench.readers.catalog import check_spec
+from workspacebench.steering.arms import load_pushes
+from workspacebench.steering.cases import SteeringFolder, read_cases
+from workspacebench.steering.reopening import model_of
+from workspacebench.store.audits import audit_path, basis_of
+from workspacebench.store.runs import RunFolder, read_gate, read_results
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Commission:
+    """Who audits what."""
+
+    auditor: str
+    readers: tuple[str, ...] = ()
+    model: str | None = None
+    auditing: Auditing
+    judging: Judging
+    hardware: Hardware
+
+
+def _wanted(families: Sequence[GatedFamily], names: Sequence[str]) -> list[GatedFamily]:
+    have = [gated.family.name for gated in families]
+    chosen = {*names, *expand(name for name in names if name not in have)} if names else set(have)
+    found = [gated for gated in families if gated.family.name in chosen]
+    if not found:
+        raise InputError(f"the run has none of {', '.join(names)}; it has {', '.join(have)}")
+    return [gated for gated in found if gated.family.rule.kind not in UNKEYED]
+
+
+class Inquiry:
+    """Loads what an audit needs, cheapest check first. The caller holds the folder's lock."""
+
+    def __init__(self, folder: RunFolder, commission: Commission) -> None:
+        name, auditing, hardware = commission.auditor, commission.auditing, commission.hardware
+        check_name(name)
+        self._folder, self._commission = folder, commission
+        self._info: RunInfo = folder.read_info()
+        gates = (folder.gate(family) for family in self._info.families)
+        families = [read_gate(path) for path in gates if path.exists()]
+        self._families = _wanted(families, auditing.families)
+        if not self._families:
+            raise InputError(f"{folder.path}: none of those families has a key to audit")
+        specs = commission.readers or opening.reader_specs(self._info)
+        for spec in specs:
+            check_spec(spec)
+        local = opening.is_local(name)
+        hosted = None if local else opening.hosted_auditor(name, commission.judging)
+        self._passes = model_of(SteeringFolder(folder), commission.model, hardware.device)
+        subject = self._passes.subject
+        self._readers = opening.open_readers(specs, subject, self._info, families)
+        opened = {reader.name for reader in self._readers}
+        for reader in () if commission.readers else sorted(self._info.readers.keys() - opened):
+            logger.warning("%s is not audited; give it with --reader, as `wsb run` had it", reader)
+        self._auditor: Auditor = hosted or opening.local_auditor(name, hardware, subject)
+        self.terms = Terms(
+            auditor=name,
+            calls=auditing.calls,
+            cells=auditing.cells,
+            notes=auditing.notes,
+            seed=auditing.seed,
+            instrument=digest(prompts.WORDING, self._auditor.fingerprint),
+        )
+
+    def run(self) -> None:
+        """Every case is written down before the first is tried, so a stop shows as incomplete."""
+        sittings = [pair for gated in self._families for pair in self._sittings(gated)]
+        if not sittings:
+            raise InputError(f"{self._folder.path}: there is no case to audit")
+        alone = dict(pair for sitting, _ in sittings for pair in sitting.answered_alone())
+        for sitting, reading in sittings:
+            sitting.run(self._auditor, reading, alone)
+
+    def _plan(self, gated: GatedFamily) -> list[Planned]:
+        steering, family, seed = SteeringFolder(self._folder), gated.family.name, self.terms.seed
+        plan = plan_gated(gated, self._passes.subject, seed)
+        if steering.cases(family).exists() and (steered := read_cases(steering.cases(family))).kept:
+            plan += plan_clues(steered, load_pushes(steering, steered), seed)
+        return plan
+
+    def _sittings(self, gated: GatedFamily) -> Iterator[tuple[Sitting, Reading]]:
+        folder, family, plan = self._folder, gated.family.name, self._plan(gated)
+        if not plan:
+            logger.warning("%s is not audited: it needs gated items of two clusters", family)
+        for reader in self._readers if plan else ():
+            if not (scores := folder.results(reader.name, family)).exists():
+                logger.warning("%s is not audited on %s: it has no score", reader.name, family)
+                continue
+            results = read_results(scores)
+            fresh = FamilyAudit(
+                terms=self.terms,
+                reader=reader.name,
+                family=family,
+                basis=basis_of(self._info, reader.name, results),
+                command=self._commission.auditing.command(str(folder.path), self.terms.auditor),
+            )
+            path = audit_path(folder, self.terms, reader.name, family)
+            sitting = Sitting(path, fresh, plan, self._commission.auditing.limit)
+            yield sitting, Reading(self._passes, reader, results.config.layers, self.terms.cells)
