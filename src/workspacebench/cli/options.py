@@ -10,8 +10,9 @@ Model = Annotated[str, Parameter(help="A Hugging Face causal language model, by 
 Readers = Annotated[
     tuple[str, ...],
     Parameter(
-        help="logit, tuned, jlens, rlens, template, sae, patchscopes; NAME@PATH or NAME@HUB_REPO"
-        " for a checkpoint; file.py:Class or an entry point for your own."
+        help="logit, tuned, jlens, rlens, template, sae, patchscopes, nla, nla-sft, oracle,"
+        " oracle-sft; NAME@PATH or NAME@HUB_REPO for a checkpoint; file.py:Class or an entry point"
+        " for your own."
     ),
 ]
 Overwrite = Annotated[bool, Parameter(help="Replace a run with other settings in that folder.")]

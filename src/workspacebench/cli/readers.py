@@ -80,20 +80,26 @@ def fit(
     Example: `wsb fit jlens --model openai-community/gpt2 --out fits/jlens --minutes 2`
 
     Args:
-        reader: tuned, jlens, rlens, template, sae or patchscopes.
+        reader: tuned, jlens, rlens, template, sae, patchscopes, nla or oracle. The last two also
+            keep the reader from before RL; nla-sft and oracle-sft stop there.
         out: The folder that gets the weights and fit.json.
         layers: The blocks to fit, from 0.
         seed: For the fitting text, and the fit.
     """
-    from workspacebench.readers.catalog import check_spec
+    from workspacebench.readers.catalog import GENERATIVE, check_spec
 
     check_spec(reader)
     from workspacebench.readers.base import Settings
+    from workspacebench.readers.generative.team import launched
     from workspacebench.readers.opening import fit_reader
     from workspacebench.subject.loading import load_subject
 
-    subject = load_subject(model, hardware.device, hardware.dtype)
     settings = Settings(layers, seed, fitting.corpus, fitting.minutes, fitting.options)
-    record = fit_reader(reader, subject, out, settings)
+    with launched(hardware.device, out, together=reader in GENERATIVE) as (device, folder):
+        record = fit_reader(reader, load_subject(model, device, hardware.dtype), folder, settings)
+    if folder != out:
+        return
     tell(f"Fitted in {record['seconds']:.0f} s; {out / 'fit.json'} has its held-out quality.")
     tell(f"Use it with --reader {reader}@{out}")
+    if f"{reader}-sft" in GENERATIVE:
+        tell(f"The reader from before RL is {reader}-sft@{out / 'sft'}")

@@ -9,7 +9,8 @@ from typing import Literal
 from workspacebench.core.errors import InputError, unknown
 
 ENTRY_POINT_GROUP = "workspacebench.readers"
-NOT_BUILT = ("nla", "nla-sft", "oracle", "oracle-sft")
+GENERATIVE = ("nla", "nla-sft", "oracle", "oracle-sft")
+"""Their fits can be shared among the processes of `torchrun`."""
 _HUB_REPO = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*(/.+)?")
 _FILE_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".npz", ".json")
 
@@ -66,6 +67,30 @@ READERS: dict[str, Entry] = {
         True,
         "workspacebench.readers.patchscopes",
     ),
+    "nla": Entry(
+        "An explanation from which a second network can rebuild the vector.",
+        "samples",
+        True,
+        "workspacebench.readers.nla",
+    ),
+    "nla-sft": Entry(
+        "The NLA as it is before reinforcement learning.",
+        "samples",
+        True,
+        "workspacebench.readers.nla_sft",
+    ),
+    "oracle": Entry(
+        "Phrases whose reconstructions add up to the vector.",
+        "samples",
+        True,
+        "workspacebench.readers.oracle",
+    ),
+    "oracle-sft": Entry(
+        "The Oracle Lens as it is before reinforcement learning.",
+        "samples",
+        True,
+        "workspacebench.readers.oracle_sft",
+    ),
 }
 
 
@@ -91,11 +116,6 @@ def parse_spec(spec: str) -> BuiltIn | InFile | EntryPoint:
     name, at, source = spec.partition("@")
     if name in READERS:
         return BuiltIn(name, _source(spec, source) if at else None)
-    if name in NOT_BUILT:
-        raise InputError(
-            f"the reader {name!r} is not built in: produce its readouts with other code,"
-            " and score them with `wsb judge`"
-        )
     if spec.endswith(".py") or spec.rpartition(":")[0].endswith(".py"):
         return _in_file(spec)
     installed = plugins()

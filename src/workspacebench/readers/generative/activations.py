@@ -104,7 +104,7 @@ def gather_text(
             " raise the option tokens, or lower first_position"
         )
     size = sum(map(len, train)) * len(layers) * subject.width * subject.dtype.itemsize
-    packed = {
+    packed: dict[str, Any] = {
         "held_out": _packed(subject, held_out, layers, budget.part(0.2)),
         "train": _packed(subject, train, layers if size <= _CACHE_BYTES else (), budget),
     }
@@ -116,6 +116,7 @@ def gather_text(
         "hash": digest(train[: counts["train"]], held_out[: counts["held_out"]]),
     }
     cut_short = corpus.cut_short or counts != {"train": len(train), "held_out": len(held_out)}
+    packed["offered"] = sum(map(len, (*corpus.train, *corpus.held_out)))
     return packed | {"summary": summary, "hash": summary["hash"], "cut_short": cut_short}
 
 

@@ -73,7 +73,17 @@ def filled(template: str, **fields: object) -> str:
 def marked_prompt(model: Subject, card: Card, layer: int) -> Marked:
     """The prompt as tokens. Anything that would put the vector in the wrong place is an error."""
     if card.marker:
-        return _with_marker(model, card, layer, card.marker)
+        marked = _with_marker(model, card, layer, card.marker)
+    else:
+        marked = _with_any_marker(model, card, layer)
+    if len(marked.request.ids) + card.max_tokens > model.context:
+        raise InputError(
+            f"the prompt and {card.max_tokens} new tokens overflow the context of {model.name}"
+        )
+    return marked
+
+
+def _with_any_marker(model: Subject, card: Card, layer: int) -> Marked:
     if not {match[1] for match in _FIELD.finditer(card.prompt)} & set(_MARKER_FIELDS):
         raise InputError("the prompt needs {marker} where the vector goes")
     for marker in _PUBLISHED_MARKERS + _COMMON_MARKERS:
@@ -108,9 +118,5 @@ def _with_marker(model: Subject, card: Card, layer: int, marker: str) -> Marked:
             f"the marker is token {prompt.ids[at]} between {around}, and the checkpoint was trained"
             f" with {card.marker_id} between {card.neighbours or 'any'}:"
             " the tokenizer or the prompt is not its own"
-        )
-    if len(prompt.ids) + card.max_tokens > model.context:
-        raise InputError(
-            f"the prompt and {card.max_tokens} new tokens overflow the context of {model.name}"
         )
     return Marked(marker, Request(prompt.ids, (at,), shared=at))

@@ -76,11 +76,12 @@ class OracleCritic:
 
 class _Fit:
     def __init__(self, shop: Workshop[OracleRecipe]) -> None:
-        self._shop, self._subject, self._recipe = shop, shop.subject, shop.recipe
+        self._shop, self._subject = shop, shop.subject
         prompt = shop.recipe.inverter_prompt or shop.card.prompt
         card = shop.card.model_copy(update={"prompt": prompt, "max_tokens": shop.recipe.span})
         self._inverter = Verbalizer(shop.subject, card, shop.verbalizer.adapters)
         shop.gather_text()
+        self._recipe = shop.recipe
         seed = seed_for("reconstructor", shop.seed)
         reconstructor = Reconstructor(
             shop.subject, shop.recipe, shop.lora, shop.subject.depth, centred=True, seed=seed

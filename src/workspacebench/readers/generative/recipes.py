@@ -1,5 +1,6 @@
 """The options of the two fits. The defaults here are the `published` preset."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -23,7 +24,7 @@ Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 _IN_THE_CARD = {"prompt", "chat", "prefill", "marker", "injection", "injection_scale", "tag"}
 _IN_THE_CARD |= {"temperature", "top_p", "top_k", "max_tokens"}
-_SIZED = ("passages", "_steps", "_rows")
+_LEAST_HELD_OUT = 16
 
 
 class Recipe(ReaderOptions):
@@ -110,14 +111,20 @@ class Recipe(ReaderOptions):
     rl_tokens: Count = 128
 
     @classmethod
-    def of(cls, subject: Subject, settings: Settings, reader: str) -> Self:
-        """The preset at its size, under the options that were given."""
+    def of(cls, subject: Subject, settings: Settings, reader: str, text: float = math.inf) -> Self:
+        """The preset at its size, under the options that were given.
+
+        With fewer tokens of `text` than the preset is made for, it shrinks in proportion.
+        """
         given = parse_options(cls, settings, reader)
         preset = given.preset or ("published" if subject.device.type == "cuda" else "cpu")
         values = cls().model_dump() | (cls.CPU if preset == "cpu" else {}) | {"preset": preset}
+        size = min(given.size, text / (values["passages"] * values["tokens"]))
         for name, value in values.items():
-            if name.endswith(_SIZED) and value:
-                values[name] = max(2, round(value * given.size))
+            if name.endswith(("_steps", "_rows", "_passages")) and value:
+                values[name] = max(2, round(value * size))
+        values["passages"] = max(2, round(values["passages"] * given.size))
+        values["held_out"] = max(_LEAST_HELD_OUT, round(values["held_out"] * min(1, size)))
         values |= settings.options
         if given.prompt_file is not None:
             values["prompt"] = read_text(given.prompt_file).removesuffix("\n")

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from accelerate import PartialState
@@ -49,15 +51,20 @@ current: ContextVar[Team] = ContextVar("team", default=Team())  # noqa: B039 (it
 
 
 @contextmanager
-def launched(device: str) -> Iterator[tuple[Team, str]]:
-    """Join the processes that `torchrun` started, if it did. It gives this one's device too."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Team(), device
+def launched(device: str, out: Path, together: bool) -> Iterator[tuple[str, Path]]:
+    """Join the processes that `torchrun` started, if it did and the fit can be shared.
+
+    It gives this process's device and folder. Only the first one's folder is `out`.
+    """
+    if not together or os.environ.get("WORLD_SIZE", "1") == "1":
+        yield device, out
         return
     state = PartialState(cpu=choose_device(device).type != "cuda", timeout=_PATIENCE)
     token = current.set(Team(state.process_index, state.num_processes))
     try:
-        yield current.get(), str(state.device if state.device.type == "cuda" else "cpu")
+        with TemporaryDirectory() as scratch:
+            own = str(state.device) if state.device.type == "cuda" else "cpu"
+            yield own, out if state.is_main_process else Path(scratch)
     finally:
         current.reset(token)
     state.wait_for_everyone()

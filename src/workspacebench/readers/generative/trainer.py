@@ -41,7 +41,7 @@ class Log:
     """One for each step."""
     seconds: float = 0.0
     ended_under: float | None = None
-    """The fit's whole budget when this stage ended. With a larger one it goes on."""
+    """The budget that cut this stage short, so that only a larger one reopens it; else 0."""
     held_out: dict[str, Any] = field(default_factory=dict)
 
     def curve(self) -> list[Notes]:
@@ -116,7 +116,7 @@ class Trainer:
             if measure and self.team.leads:
                 log.held_out = measure(Budget(allowed * _MEASURING_SHARE / 60))
             log.seconds += self._since(began)
-            log.ended_under = self._seconds
+            log.ended_under = self._seconds if len(log.notes) < steps else 0.0
             save()
         self._close(name, log, len(log.notes) < steps)
         self._key = digest(key, len(log.notes))

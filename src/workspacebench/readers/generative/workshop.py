@@ -102,6 +102,10 @@ class Workshop(Generic[AnyRecipe]):
             lambda budget: gather_text(subject, self._settings, recipe, self.layers, budget),
             [recipe.passages, recipe.tokens, recipe.first_position, corpus and file_hash(corpus)],
         )
+        if corpus is not None:
+            self.recipe = recipe = recipe.of(
+                subject, self._settings, self.card.kind, text["offered"]
+            )
         self.text, held_out = (
             Activations(subject, self.layers, recipe.first_position, text[part])
             for part in ("train", "held_out")

@@ -1,0 +1,295 @@
+"""Both fits from end to end, on a tiny model."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+import safetensors.torch
+import scripted_server
+import tiny
+import torch
+
+from workspacebench.core.errors import InputError
+from workspacebench.readers import budget
+from workspacebench.readers.base import Settings
+from workspacebench.readers.generative import activations, work
+from workspacebench.readers.generative.recipes import NlaRecipe, OracleRecipe
+from workspacebench.readers.opening import fit_reader, open_reader, read_cells
+from workspacebench.subject.model import Subject
+
+KINDS = ["oracle", "nla"]
+WEIGHTS = "adapter_model.safetensors"
+VECTORS = torch.randn(4, 32, generator=torch.Generator().manual_seed(0))
+SHARED = {"tokens": 24, "passages": 20, "first_position": 3, "held_out": 6, "rank": 2, "part": 4}
+SHARED |= {"max_tokens": 4, "head_rows": 16, "rl_prompts": 2, "rl_samples": 4, "rl_tokens": 3}
+SHARED |= {f"{stage}_steps": 2 for stage in ("reconstructor", "sft", "rl")}
+SHARED |= {"reconstructor_batch": 6, "sft_batch": 6}
+OWN = {
+    "oracle": {"inverter_steps": 2, "inverter_batch": 6, "distil_rows": 4, "distil_samples": 2},
+    "nla": {"explain_rows": 6, "explain_reuse": 8, "explain_tokens": 2},
+}
+STAGES = {
+    "oracle": ["text", "whitener", "head", "reconstructor", "inverter", "distil", "sft", "rl"],
+    "nla": ["text", "explain", "head", "reconstructor", "sft", "rl"],
+}
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("generative")
+    (folder / "corpus.txt").write_text("\n".join(tiny.CORPUS * 2))
+
+    class Bench:
+        corpus = folder / "corpus.txt"
+
+        def options(self, name, **changes):
+            given = SHARED | OWN[name.removesuffix("-sft")] | changes
+            return {key: str(value) for key, value in given.items()}
+
+        def fit(self, name, out, subject=None, minutes=None, **changes):
+            settings = Settings((2,), 0, self.corpus, minutes, self.options(name, **changes))
+            return fit_reader(name, subject or tiny.subject(), out, settings)
+
+        def fitted(self, name):
+            if not (folder / name).exists():
+                self.fit(name, folder / name)
+            return folder / name
+
+    return Bench()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    yield from scripted_server.serving(monkeypatch)
+
+
+def weights(folder):
+    tensors = safetensors.torch.load((folder / WEIGHTS).read_bytes())
+    return torch.cat([tensors[key].flatten() for key in sorted(tensors)])
+
+
+def read(spec, rows=slice(None), seed=0):
+    opened = open_reader(spec, tiny.subject(), Settings(seed=seed))
+    return read_cells(opened, VECTORS[rows], 2, "abcd"[rows])
+
+
+def before_each_step(monkeypatch, act):
+    """Calls `act(work, step)` ahead of every step of descent."""
+    prepare = work.Descent.prepare
+
+    def watched(self, step):
+        act(self, step)
+        return prepare(self, step)
+
+    monkeypatch.setattr(work.Descent, "prepare", watched)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_stage_is_recorded_with_its_curve_and_its_control(bench, name):
+    record = json.loads((bench.fitted(name) / "fit.json").read_text())
+    assert (list(record["stages"]), record["complete"]) == (STAGES[name], True)
+    for stage in {"reconstructor", "inverter", "sft", "rl"} & set(STAGES[name]):
+        assert [point["step"] for point in record["stages"][stage]["curve"]] == [1, 2]
+        assert {"variance_explained", "shuffled"} <= record["stages"][stage]["held_out"].keys()
+    measured = record["stages"]["reconstructor"]["held_out"]
+    assert measured["variance_explained"] != measured["shuffled"]
+    before, after = (record["stages"][stage]["held_out"] for stage in ("sft", "rl"))
+    gain = after["variance_explained"] - before["variance_explained"]
+    assert after["over_sft"]["difference"] == pytest.approx(gain, abs=2e-4)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_it_reads_the_same_alone_batched_or_moved(bench, name, tmp_path):
+    spec = f"{name}@{bench.fitted(name)}"
+    together = read(spec)
+    assert len(set(together)) > 1
+    assert [read(spec, slice(row, row + 1))[0] for row in (0, 3)] == together[::3]
+    assert read(spec, seed=1) != together
+    moved = shutil.copytree(bench.fitted(name), tmp_path / "moved")
+    shutil.rmtree(moved / "work")
+    assert read(f"{name}@{moved}") == together
+    with pytest.raises(InputError, match="fitted on tiny-llama-0"):
+        open_reader(f"{name}-sft@{moved / 'sft'}", tiny.subject("llama", 1), Settings())
+    with pytest.raises(InputError, match=f"a fit of {name}-sft, not of {name}"):
+        read(f"{name}@{moved / 'sft'}")
+    (moved / WEIGHTS).write_bytes((moved / WEIGHTS).read_bytes()[:-200])
+    with pytest.raises(InputError, match=f"{WEIGHTS}.*cut off"):
+        read(f"{name}@{moved}")
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_the_reader_before_rl_is_kept_and_can_be_fitted_alone(bench, name, tmp_path):
+    assert list(bench.fit(f"{name}-sft", tmp_path)["stages"]) == STAGES[name][:-1]
+    assert torch.equal(weights(tmp_path), weights(bench.fitted(name) / "sft"))
+    assert read(f"{name}-sft@{tmp_path}") == read(f"{name}-sft@{bench.fitted(name) / 'sft'}")
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_fit_that_is_stopped_in_every_stage_equals_an_unbroken_one(
+    bench, name, tmp_path, monkeypatch
+):
+    unbroken, seen = bench.fitted(name), []
+
+    def stop_once(descent, step):
+        seen.append((descent._name, step))
+        if step == 1 and seen.count(seen[-1]) == 1:
+            raise KeyboardInterrupt
+
+    before_each_step(monkeypatch, stop_once)
+    for _ in range(4 if name == "oracle" else 3):
+        with pytest.raises(KeyboardInterrupt):
+            bench.fit(name, tmp_path)
+    ours, theirs = bench.fit(name, tmp_path), json.loads((unbroken / "fit.json").read_text())
+    assert all(seen.count(entry) == 1 + entry[1] for entry in seen)
+    assert torch.equal(weights(tmp_path), weights(unbroken))
+    for stage in STAGES[name]:
+        assert ours["stages"][stage] | {"seconds": 0} == theirs["stages"][stage] | {"seconds": 0}
+
+
+def test_a_changed_option_redoes_its_stage_and_the_later_ones(bench, tmp_path, monkeypatch):
+    folder, seen = shutil.copytree(bench.fitted("nla"), tmp_path / "fit"), []
+    before_each_step(monkeypatch, lambda descent, step: seen.append((descent._name, step)))
+    bench.fit("nla", folder, rl_steps=3)
+    assert seen == [("rl", 2)]
+    bench.fit("nla", folder, sft_rate=0.01)
+    assert seen[1:] == [("sft", 0), ("sft", 1), ("rl", 0), ("rl", 1)]
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_fit_with_no_time_reads_and_more_time_completes_it(bench, name, tmp_path):
+    record = bench.fit(name, tmp_path, minutes=1e-9)
+    assert {"sft", "rl"} <= set(record["cut_short"])
+    assert len(read(f"{name}@{tmp_path}")) == len(VECTORS)
+    assert bench.fit(name, tmp_path)["complete"]
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(bench, tmp_path, monkeypatch):
+    unbroken, subject = bench.fitted("nla"), Subject(tiny.model(), tiny.tokenizer(), "tiny-llama-0")
+    subject.model.requires_grad_(True)
+    modules = dict(subject.model.named_modules())
+    monkeypatch.setattr(budget, "_SECONDS_BETWEEN_SAVES", -1)
+
+    def spoil(descent, step):
+        if (descent._name, step) == ("rl", 1):
+            descent._groups[0].weights[0].data.fill_(torch.nan)
+
+    with monkeypatch.context() as patch:
+        before_each_step(patch, spoil)
+        with pytest.raises(InputError, match="stage rl is not finite at step 2"):
+            bench.fit("nla", tmp_path, subject)
+    assert dict(subject.model.named_modules()) == modules
+    assert not any(module._forward_hooks for module in modules.values())
+    assert all(w.requires_grad and w.grad is None for w in subject.model.parameters())
+    assert torch.equal(weights(tmp_path / "sft"), weights(unbroken / "sft"))
+    bench.fit("nla", tmp_path, subject)
+    assert torch.equal(weights(tmp_path), weights(unbroken))
+
+
+def test_activations_that_are_too_many_to_keep_are_the_same(bench, monkeypatch):
+    subject, settings = tiny.subject(), Settings(corpus=bench.corpus, options=bench.options("nla"))
+    recipe, found = NlaRecipe.of(subject, settings, "nla"), []
+    for room in (1 << 30, 0):
+        monkeypatch.setattr(activations, "_CACHE_BYTES", room)
+        packed = activations.gather_text(subject, settings, recipe, (1, 2), budget.Budget(None))
+        assert bool(packed["train"]["captured"]) == bool(room)
+        text = activations.Activations(subject, (1, 2), 3, packed["train"])
+        sites = text.spread(40, 0)
+        found.append(torch.cat([text.at(sites, 2), text.whole(range(2))[1]]))
+    assert torch.allclose(*found, atol=1e-4)
+    ids = torch.tensor([text.ids(sites[5].passage)])
+    own = subject.model(ids, output_hidden_states=True).hidden_states[3]
+    assert torch.allclose(found[0][5], own[0, sites[5].position], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_the_published_preset_runs_on_a_hybrid_model_and_its_own_samples(bench, name, tmp_path):
+    subject = Subject(tiny.model("qwen3_5").bfloat16(), tiny.tokenizer(), "hybrid")
+    steps = {key: 1 for key in bench.options(name) if key.endswith("_steps")}
+    small = {"span": 2} if name == "oracle" else {"explain_prompt": "{text}"}
+    options = bench.options(name, preset="published", passages=4, head_rows=0, **steps, **small)
+    record = fit_reader(name, subject, tmp_path, Settings((1, 2), options=options))
+    assert record["layers"] == ([1, 2] if name == "oracle" else [3])
+    opened = open_reader(f"{name}@{tmp_path}", subject, Settings())
+    assert opened.settings["injection"] == ("unit" if name == "oracle" else "add")
+
+
+def test_a_preset_grows_with_its_size_and_shrinks_with_a_small_corpus():
+    def recipe(text=float("inf"), **options):
+        settings = Settings(options={"preset": "published", "sft_steps": "7"} | options)
+        found = OracleRecipe.of(tiny.subject(), settings, "oracle", text)
+        return found.rl_steps, found.rl_samples, found.sft_steps
+
+    assert recipe() == (600, 64, 7)
+    assert recipe(size="2") == (1200, 64, 7)
+    assert recipe(text=65536 * 256 / 10) == (60, 64, 7)
+
+
+def test_a_hosted_model_can_write_the_explanations(bench, tmp_path, server):
+    server.script = [scripted_server.Said("", ending="refused")]
+    server.default = scripted_server.Said({"explanation": "A <explanation>mill\nby a river"})
+    hosted = {"explain_judge": "openai/test", "judge_url": server.url, "explain_rows": 4}
+    hosted |= {"tag": "explanation", "explain_quote": 0, "held_out": 2}
+    stages = bench.fit("nla-sft", tmp_path, **hosted)["stages"]
+    assert stages["explain"]["curve"] == [{"step": 1, "rows": 3}]
+    assert stages["reconstructor"]["held_out"]["examples"][0]["words"] == "A mill by a river"
+    assert all(call.user.split("\n\n", 1)[1] in bench.corpus.read_text() for call in server.calls)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("oracle", {"marker": "㈜"}, "splits the marker"),
+        ("oracle", {"inverter_prompt": "None here"}, "needs {marker}"),
+        ("oracle", {"prefill": "So"}, "no prefill but -"),
+        ("nla", {"prompt": "None here"}, "needs {marker}"),
+        ("nla", {"explain_prompt": "None here"}, "needs {text}"),
+        ("nla", {"verbalizer_share": 0.9}, "no passages for RL"),
+        ("nla", {"rl_step": 3}, "did you mean rl_steps"),
+        ("nla", {"sft_rate": "nan"}, "sft_rate"),
+    ],
+)
+def test_a_bad_set_up_is_refused_before_any_work(bench, tmp_path, name, changes, message):
+    with pytest.raises(InputError, match=message):
+        bench.fit(name, tmp_path, **changes)
+    assert not (tmp_path / "work").exists()
+
+
+@pytest.mark.parametrize("name", [*KINDS, "nla-sft", "oracle-sft"])
+def test_a_bare_name_gives_the_line_to_run(name):
+    with pytest.raises(InputError, match=f"wsb fit {name} --model tiny-llama-0"):
+        open_reader(name, tiny.subject(), Settings())
+
+
+def test_two_processes_train_what_one_does(bench, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = (
+        f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    )
+    command = [sys.executable, "-m", *launch.split(), "-m", "workspacebench", "fit", "nla"]
+    command += [
+        "--model",
+        tiny.save(tmp_path / "model"),
+        "--out",
+        tmp_path / "fit",
+        "--layers",
+        "2",
+    ]
+    command += ["--corpus", bench.corpus, "--device", "cpu", "--dtype", "float32"]
+    command += [f"--opt={key}={value}" for key, value in bench.options("nla").items()]
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, capture_output=True, text=True, env=one_thread, check=False)
+    assert done.returncode == 0, done.stderr
+    ours, alone = (
+        json.loads((folder / "fit.json").read_text())
+        for folder in (tmp_path / "fit", bench.fitted("nla"))
+    )
+    assert ours["processes"] == 2
+    for stage in ("reconstructor", "sft", "rl"):
+        last = (record["stages"][stage]["curve"][-1] for record in (ours, alone))
+        assert next(last) == pytest.approx(next(last), abs=1e-3)
+    assert torch.allclose(weights(tmp_path / "fit"), weights(bench.fitted("nla")), atol=2e-5)
