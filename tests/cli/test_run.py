@@ -9,6 +9,7 @@ import pytest
 import tiny
 from commands import apart, lines_of, outputs_of, refusal, results_in, succeeds, wsb
 
+from workspacebench.families.catalog import load_family
 from workspacebench.store.runs import RunFolder
 from workspacebench.subject.passes import Passes
 
@@ -87,6 +88,14 @@ def test_a_run_that_stops_resumes_to_the_same_result(run, monkeypatch, how, code
     succeeds(*words("run"))
     assert Path("calls").read_text() == "xxx"
     assert outputs_of(Path("run")) == outputs_of(Path("unbroken"))
+
+
+def test_the_golds_that_a_vocabulary_holds_are_counted(run):
+    golds = [item.units[0].forms[0] for item in load_family("typo").items if item.rung == 3]
+    Path("my.py").write_text(f"{FRAIL}\n    vocabulary = {golds[:6]!r}")
+    succeeds(*run(reader="my.py:Frail"))
+    details = results_in(Path("run/scores/my.Frail/typo"))["numbers"]["extras"]["details"]
+    assert details["gold_coverage"]["value"] == 6 / 24
 
 
 def test_a_reader_that_raises_is_named_with_its_cell(run, monkeypatch):

@@ -50,10 +50,9 @@ def test_the_stages_one_at_a_time_give_the_run(model):
     succeeds("produce", *chosen, "--reader", "logit", "--out", "staged")
     readouts = "staged/readouts/logit/poetry.jsonl"
     succeeds("judge", "--readouts", readouts, "--judge", "match", "--out", "scored")
-    assert (
-        results_in(Path("scored"))["numbers"]
-        == results_in(Path("whole/scores/logit/poetry"))["numbers"]
-    )
+    staged, whole = (results_in(Path(at)) for at in ("scored", "whole/scores/logit/poetry"))
+    del whole["numbers"]["extras"]["details"]["gold_coverage"]  # a file does not tell it
+    assert (staged["numbers"], staged["rows"]) == (whole["numbers"], whole["rows"])
     succeeds("report", "whole", "scored", "--out", "both.html")
     assert "poetry" in Path("both.html").read_text()
 

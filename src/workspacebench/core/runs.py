@@ -82,6 +82,8 @@ class RunInfo(Record):
     """By the name of its folder: the checkpoint, estimator and the like."""
     reference: dict[str, str] = {}
     """The J-lens that precision and recall are measured against."""
+    coverage: dict[str, dict[str, float]] = {}
+    """For a reader with a fixed vocabulary, by family: the share of golds that it could write."""
     versions: dict[str, str] = {}
     seconds: dict[str, float] = {}
     """By stage, for the latest invocation."""

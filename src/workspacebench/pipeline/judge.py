@@ -10,7 +10,7 @@ from workspacebench.core.errors import InputError, unknown
 from workspacebench.core.family import PUBLISHED_DEPTH, Bank
 from workspacebench.core.progress import stage
 from workspacebench.core.readouts import Row
-from workspacebench.core.results import Config, FloorName, Results
+from workspacebench.core.results import Config, Estimate, FloorName, Results
 from workspacebench.core.runs import Decision, GatedFamily
 from workspacebench.families import catalog, published
 from workspacebench.judges.match import MatchJudge
@@ -71,7 +71,7 @@ def _context(folder: RunFolder, family: str) -> _Context:
 def judge_run(
     folder: RunFolder, readers: Sequence[str], families: Sequence[str], judges: Judges, floors: bool
 ) -> None:
-    settings = folder.read_info().readers
+    info = folder.read_info()
     with stage("Judging", len(readers) * len(families)) as advance:
         for family in families:
             gated, context = read_gate(folder.gate(family)), _context(folder, family)
@@ -80,13 +80,16 @@ def judge_run(
                 path = folder.readouts(reader, family)
                 config = Config(
                     reader=reader,
-                    reader_settings=settings[reader],
+                    reader_settings=info.readers[reader],
                     model=gated.model,
                     gated=gated.gated,
                     reference=context.reference_name,
                 )
                 handed = hand_in(Gathered(path, read_rows(path)), exam, _expected(gated, path))
                 results = score(exam, handed, judge, config, context.floors if floors else None)
+                if (share := info.coverage.get(reader, {}).get(family)) is not None:
+                    covered = Estimate(value=share, n=sum(len(i.units) for i in exam.items))
+                    results.numbers.extras.details["gold_coverage"] = covered
                 write_results(folder.results(reader, family), results)
                 advance(1)
 

@@ -1,7 +1,7 @@
 """Reading: each item is run through the model once, however many readers there are."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,14 +66,16 @@ def _parts(kept: Sequence[Decision]) -> Iterator[Sequence[Decision]]:
         yield kept[start:]
 
 
-def produce(passes: Passes, gated: GatedFamily, jobs: Sequence[Job]) -> None:
-    """Writes each job's file, unless it is there already from the same settings."""
-    jobs = [job for job in jobs if not job.done]
-    parts = list(_parts(gated.kept))
-    if not jobs:
+def read_parts(
+    passes: Passes, gated: GatedFamily, jobs: Sequence[Job], is_mine: Callable[[], bool]
+) -> None:
+    """Reads what the jobs lack. `is_mine` is asked once for each part, done or not."""
+    parts = {index: part for index, part in enumerate(_parts(gated.kept)) if is_mine()}
+    if not (jobs := [job for job in jobs if not job.done]):
         return
-    with stage(f"Reading {gated.family.name}", len(gated.kept) * (1 + len(jobs))) as advance:
-        for index, part in enumerate(parts):
+    total = sum(map(len, parts.values())) * (1 + len(jobs))
+    with stage(f"Reading {gated.family.name}", total) as advance:
+        for index, part in parts.items():
             waiting = [job for job in jobs if not job.part(index).exists()]
             layers = sorted({layer for job in waiting for layer in job.grid.layers})
             captured = _capture(passes, part, layers, advance) if waiting else []
@@ -82,11 +84,17 @@ def produce(passes: Passes, gated: GatedFamily, jobs: Sequence[Job]) -> None:
                     job.part(index), _read(job.opened, job.grid, part, captured, layers, advance)
                 )
             advance(len(part) * (len(jobs) - len(waiting) + (not waiting)))
+
+
+def join_parts(gated: GatedFamily, jobs: Sequence[Job]) -> None:
+    """Writes each job's file, unless it is there already from the same settings."""
+    parts = range(len(list(_parts(gated.kept))))
     for job in jobs:
-        stamp_path(job.path).unlink(missing_ok=True)
-        write_lines(job.path, (job.part(i).read_text("utf-8") for i in range(len(parts))))
-        write_stamp(job.path, job.stamp)
-        shutil.rmtree(job.parts_folder, ignore_errors=True)
+        if not job.done:
+            stamp_path(job.path).unlink(missing_ok=True)
+            write_lines(job.path, (job.part(index).read_text("utf-8") for index in parts))
+            write_stamp(job.path, job.stamp)
+            shutil.rmtree(job.parts_folder, ignore_errors=True)
 
 
 def _capture(

@@ -18,7 +18,7 @@ _REQUEST = (
     " worked out so far, and name whatever the text points to without saying it.\n\n"
 )
 _OPENING = "It is thinking of"
-_DESCRIPTION = Sampling(20)
+DESCRIPTION = Sampling(20)
 _MAX_CHARS = 2000
 
 
@@ -44,10 +44,10 @@ def describe_prompts(passes: Passes, gated: GatedFamily, layer: int, path: Path)
         text = _read_so_far(decision)
         asking = Item(id="floor", render="chat", preamble=_REQUEST, text=text, prefill=_OPENING)
         prompt = subject.renderer.render(asking)
-        room = subject.context - _DESCRIPTION.max_tokens
+        room = subject.context - DESCRIPTION.max_tokens
         requests.append(Request(prompt.ids[-room:], shared=prompt.shared))
     with stage(f"Prompt-only floor of {gated.family.name}", len(requests)) as advance:
-        replies = generate(passes, requests, _DESCRIPTION, advance=advance)
+        replies = generate(passes, requests, DESCRIPTION, advance=advance)
     rows = (
         Row(d.id, layer, max(d.positions), Readout(samples=(_OPENING + subject.decode(ids),)))
         for d, ids in zip(decisions, replies, strict=True)

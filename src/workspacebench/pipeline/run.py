@@ -7,8 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
+from itertools import count
+from statistics import fmean
 from typing import Any
 
+from workspacebench.core import workers
 from workspacebench.core.errors import InputError
 from workspacebench.core.family import Bank
 from workspacebench.core.items import Site
@@ -18,11 +21,12 @@ from workspacebench.core.runs import GatedFamily, RunInfo
 from workspacebench.core.seeds import digest
 from workspacebench.pipeline import plan, tiers
 from workspacebench.pipeline.gate import Gatekeeper
-from workspacebench.pipeline.produce import Job, job_for, produce
+from workspacebench.pipeline.produce import Job, job_for, join_parts, read_parts
 from workspacebench.pipeline.prompt_only import describe_prompts
 from workspacebench.pipeline.settings import RunSettings
 from workspacebench.readers.base import Opened, Settings
 from workspacebench.readers.catalog import READERS
+from workspacebench.readers.coverage import can_write
 from workspacebench.readers.opening import open_reader
 from workspacebench.store.banks import dump_item
 from workspacebench.store.runs import RunFolder, read_gate, write_gate
@@ -50,10 +54,23 @@ class Run:
         self.gated: list[GatedFamily] = []
         self.readers: list[Opened] = []
         self.info = RunInfo()
+        self.workers = workers.current()
         plan.check_layers(selection.layers, subject.depth)
 
     def begin(self, overwrite: bool) -> None:
         """Refuses a folder that holds another model's run, or other items, before any work."""
+        if self.workers.first:
+            self._begin(overwrite)
+        self.workers.wait()
+        if not self.folder.info.exists():
+            raise InputError(f"{self.folder.path}: every node must see this folder")
+        self._agree(self.subject.fingerprint, "the workers loaded different weights or dtypes")
+
+    def _agree(self, value: object, or_else: str) -> None:
+        if any(theirs != value for theirs in self.workers.gather(value)):
+            raise InputError(or_else)
+
+    def _begin(self, overwrite: bool) -> None:
         folder, subject = self.folder, self.subject
         if overwrite and folder.info.exists():
             for name in _OUTPUTS:
@@ -91,7 +108,8 @@ class Run:
 
     def _record(self, **changes: Any) -> None:
         self.info = self.info.model_copy(update=changes)
-        self.folder.write_info(self.info)
+        if self.workers.first:
+            self.folder.write_info(self.info)
 
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
@@ -109,11 +127,15 @@ class Run:
 
     def gate(self) -> None:
         with self.timed("gate"):
-            self.gated = [self._gate(bank) for bank in self.banks]
+            for piece, bank in enumerate(self.banks):
+                if self.workers.takes(piece):
+                    self._gate(bank)
+            self.workers.wait()
+        self.gated = [read_gate(self.folder.gate(bank.family.name)) for bank in self.banks]
         keys = [read_gate(path).key for path in sorted(self.folder.path.glob("gate/*.jsonl"))]
         self._record(bank_hash=digest(keys))
 
-    def _gate(self, bank: Bank) -> GatedFamily:
+    def _gate(self, bank: Bank) -> None:
         path = self.folder.gate(bank.family.name)
         if path.exists():
             decisions = read_gate(path).decisions
@@ -129,7 +151,6 @@ class Run:
         )
         write_gate(path, gated)
         logger.info("%s: kept %d of %d tried", bank.family.name, len(gated.kept), len(gated.tried))
-        return gated
 
     def plan_rows(self, gated: GatedFamily) -> list[dict[str, Any]]:
         """With each item's tokens and positions as this tokenizer has them."""
@@ -155,14 +176,19 @@ class Run:
     def open_readers(self, specs: Sequence[str | Reader]) -> None:
         """Before the gate, so that a bad checkpoint or option is found at once."""
         with self.timed("fit"):
-            self.readers = [self._open(spec) for spec in specs]
+            # Each worker starts at another reader, and then finds the others' fits in the cache.
+            turns = sorted(range(len(specs)), key=lambda at: not self.workers.takes(at))
+            opened_at = {at: self._open(specs[at]) for at in turns}
+            self.readers = [opened_at[at] for at in range(len(specs))]
+        known = [dict(opened.settings) for opened in self.readers]
+        self._agree(known, "the workers' readers differ; set WSB_CACHE to a folder that all see")
         names = [opened.name for opened in self.readers]
         for opened in self.readers:
             if names.count(opened.name) > 1:
                 raise InputError(f"two readers are called {opened.name}; give each once")
             if opened.layers and (lacking := set(self.selection.layers) - set(opened.layers)):
-                known = ", ".join(map(str, opened.layers))
-                raise InputError(f"{opened.name} cannot read layer {min(lacking)}; it has {known}")
+                has = ", ".join(map(str, opened.layers))
+                raise InputError(f"{opened.name} cannot read layer {min(lacking)}; it has {has}")
         labels = tuple(s if isinstance(s, str) else n for s, n in zip(specs, names, strict=True))
         self._record(
             command=self.settings.command(self.subject.name, labels),
@@ -170,11 +196,43 @@ class Run:
         )
 
     def read(self) -> None:
-        with self.timed("read"):
-            for gated in self.gated:
-                self._read(gated)
+        """The last stage that workers share. It ends all but the first."""
+        pieces, families = count(), []
 
-    def _read(self, gated: GatedFamily) -> None:
+        def is_mine() -> bool:
+            return self.workers.takes(next(pieces))
+
+        with self.timed("read"):
+            for place, gated in enumerate(self.gated):
+                families.append((gated, jobs := self._jobs(gated)))
+                read_parts(self.passes, gated, jobs, is_mine)
+                if self.workers.size == 1:
+                    join_parts(gated, jobs)
+                if self._has_floors(gated) and self.workers.takes(place):
+                    path = self.folder.floor("prompt_only", gated.family.name)
+                    describe_prompts(self.passes, gated, self.subject.depth - 1, path)
+            self.workers.wait()
+            if not self.workers.first:
+                raise workers.ShareDone
+            for gated, jobs in families:
+                join_parts(gated, jobs)
+            covered = {opened.name: self._coverage(opened) for opened in self.readers}
+            self._record(coverage=self.info.coverage | covered)
+
+    def _coverage(self, opened: Opened) -> dict[str, float]:
+        units = [(g.family.name, u.forms) for g in self.gated for d in g.kept for u in d.item.units]
+        found: dict[str, list[bool]] = {}
+        writable = can_write(opened, [forms for _, forms in units]) or ()
+        for (family, _), can in zip(units, writable, strict=False):
+            found.setdefault(family, []).append(can)
+        earlier = self.info.coverage.get(opened.name, {})
+        return earlier | {family: round(fmean(each), 4) for family, each in found.items()}
+
+    def _has_floors(self, gated: GatedFamily) -> bool:
+        enough = sum(not decision.item.control for decision in gated.kept) >= MIN_ITEMS
+        return self.settings.judging.floors and enough and gated.family.rule.kind != "precision"
+
+    def _jobs(self, gated: GatedFamily) -> list[Job]:
         name, folder, jobs = gated.family.name, self.folder, []
         for opened in self.readers:
             grid = plan.grid_for(gated, self.selection, opened.prose, opened.layers)
@@ -183,17 +241,12 @@ class Run:
                 folder.results(opened.name, name).unlink(missing_ok=True)
         if gated.family.rule.kind == "precision" and gated.kept:
             jobs += self._reference(gated)
-        enough = sum(not decision.item.control for decision in gated.kept) >= MIN_ITEMS
-        floors = self.settings.judging.floors and enough and gated.family.rule.kind != "precision"
-        if floors:
+        if self._has_floors(gated):
             positions = plan.grid_for(gated, self.selection, prose=False).positions
             last = plan.Grid((self.subject.depth - 1,), positions)
             logit = open_reader("logit", self.subject, Settings())
             jobs.append(job_for(logit, last, gated, folder.floor("final_layer", name)))
-        produce(self.passes, gated, jobs)
-        if floors:
-            layer = self.subject.depth - 1
-            describe_prompts(self.passes, gated, layer, folder.floor("prompt_only", name))
+        return jobs
 
     def _reference(self, gated: GatedFamily) -> list[Job]:
         """The run's own J-lens, or else the model's default one, where any reader needs it."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from workspacebench.core import workers
 from workspacebench.core.errors import InputError
 from workspacebench.core.results import RESULTS_FORMAT, Results
 from workspacebench.core.runs import GATE_FORMAT, RUN_FORMAT, Decision, GatedFamily, RunInfo, Stamp
@@ -56,6 +57,9 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system frees the lock when its process ends, however that happens."""
+        if not workers.current().first:  # the first holds it for them all
+            yield
+            return
         lock = FileLock(self.path / ".lock", blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)

@@ -6,19 +6,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 import transformers
 from huggingface_hub import scan_cache_dir
 from huggingface_hub.errors import CacheNotFound
 
+from workspacebench.core import workers
 from workspacebench.core.errors import InputError, nearest, unknown
+from workspacebench.subject.memory import free_bytes
 from workspacebench.subject.model import Subject
 
 logger = logging.getLogger(__name__)
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _DTYPES |= {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_WEIGHTS_SHARE = 0.85
+"""Of each GPU that a model is split over. The rest is for activations and readers."""
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -44,13 +46,6 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
-
-
-def _free_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    limit = _CGROUP_LIMIT.read_text().strip() if _CGROUP_LIMIT.exists() else "max"
-    return min(psutil.virtual_memory().available, int(limit) if limit.isdecimal() else 1 << 62)
 
 
 def _first_line(error: Exception) -> str:
@@ -83,18 +78,35 @@ def _model_class(name: str, config: Any) -> Any:
     raise InputError(f"{name}: a {config.model_type!r} model is not a causal language model")
 
 
-def _check_fits(
-    name: str, auto: Any, config: Any, device: torch.device, dtype: torch.dtype
-) -> None:
+def _hollow(auto: Any, config: Any, dtype: torch.dtype) -> Any:
     with torch.device("meta"):
-        count = auto.from_config(config).num_parameters()
-    needed, free = count * dtype.itemsize, _free_bytes(device)
+        return auto.from_config(config, dtype=dtype)
+
+
+def placement(name: str, model: Any, device: torch.device) -> dict[str, Any]:
+    """Arguments for `from_pretrained`: one device if the weights fit, or else all the GPUs."""
+    count, size = model.num_parameters(), model.dtype.itemsize
+    needed, free, where = count * size, free_bytes(device), str(device)
+    several = device == torch.device("cuda") and workers.current().size == 1
+    if several and torch.cuda.device_count() > 1 and needed > free * _WEIGHTS_SHARE:
+        gpus = range(torch.cuda.device_count())
+        room = {at: int(free_bytes(torch.device("cuda", at)) * _WEIGHTS_SHARE) for at in gpus}
+        if needed <= sum(room.values()):
+            return {"device_map": "auto", "max_memory": room}
+        free, where = sum(room.values()), f"the set of {len(room)} GPUs"
     if needed > free:
-        hint = "; --dtype bfloat16 halves that" if dtype.itemsize > 2 else ""
+        hint = "; --dtype bfloat16 halves that" if size > 2 else ""
         raise InputError(
             f"{name} is too large: its {count / 1e9:.1f}B parameters need {needed / 1e9:.1f} GB,"
-            f" and {device} has {free / 1e9:.1f} GB free{hint}"
+            f" and {where} has {free / 1e9:.1f} GB free{hint}"
         )
+    return {"device_map": device}
+
+
+def hollow_subject(name: str, dtype: torch.dtype) -> Subject:
+    """With its shapes and its tokenizer, and no weights. It cannot be run."""
+    config = load_config(name)
+    return Subject(_hollow(_model_class(name, config), config, dtype), load_tokenizer(name), name)
 
 
 def load_tokenizer(name: str) -> Any:
@@ -112,17 +124,19 @@ def load_subject(name: str, device: str = "auto", dtype: str = "auto") -> Subjec
     precision = choose_dtype(dtype, place)
     config = load_config(name)
     auto = _model_class(name, config)
-    _check_fits(name, auto, config, place, precision)
+    placed = placement(name, _hollow(auto, config, precision), place)
     tokenizer = load_tokenizer(name)
     logger.info("Loading %s on %s in %s", name, place, str(precision).removeprefix("torch."))
     try:
         model, report = auto.from_pretrained(
-            name, dtype=precision, device_map=place, output_loading_info=True
+            name, dtype=precision, output_loading_info=True, **placed
         )
     except Exception as error:  # each weight format has its own errors, with no common base
         raise InputError(f"{name}: cannot load its weights: {_first_line(error)}") from error
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name}: the checkpoint lacks {len(missing)} tensors, as {missing[0]}")
+    if any(parameter.is_meta for parameter in model.parameters()):
+        raise InputError(f"{name} is too large: its blocks do not all fit on the GPUs")
     return Subject(model.eval().requires_grad_(False), tokenizer, name)
 
 

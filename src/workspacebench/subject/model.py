@@ -37,7 +37,8 @@ class Subject:
         self.depth = len(self.blocks)
         self.width: int = self.config.hidden_size
         self.context: int = getattr(self.config, "max_position_embeddings", None) or 1 << 30
-        self._check_unembedding()
+        if not all(parameter.is_meta for parameter in model.parameters()):
+            self._check_unembedding()
 
     def _find_blocks(self) -> tuple[nn.Module, nn.ModuleList]:
         depth = getattr(self.config, "num_hidden_layers", None)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer
 
+from workspacebench.subject.memory import Halving
 from workspacebench.subject.model import BlockHook, Subject
 
 MIN_SHARED_TOKENS = 8
@@ -59,6 +60,7 @@ class Passes:
         self.subject = subject
         self.batch_tokens = 1024 if subject.device.type == "cpu" else 8192
         self.batch_rows = 32 if subject.device.type == "cpu" else 128
+        self.halving = Halving()
         self._prefixes: OrderedDict[tuple[int, ...], Cache] = OrderedDict()
         self._arguments = inspect.signature(subject.decoder.forward).parameters
         self.shares_prefixes = self.pads_anywhere = False
@@ -179,8 +181,12 @@ class Passes:
     ) -> list[Tensor]:
         """For each request, fp32 [layers, positions, d_model] on the CPU. No other cell is kept."""
         results: dict[int, Tensor] = {}
+
+        def capture(indices: Sequence[int]) -> Sequence[Tensor]:
+            return self._capture([requests[index] for index in indices], layers)
+
         for indices in self.batches(requests):
-            kept = self._capture([requests[index] for index in indices], layers)
+            kept = self.halving.run(indices, capture)
             results.update(zip(indices, kept, strict=True))
             if advance:
                 advance(len(indices))

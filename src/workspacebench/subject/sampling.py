@@ -53,10 +53,13 @@ def generate(
 ) -> list[list[int]]:
     """Each request's new ids, without the end-of-text token. `advance` counts requests."""
     results: dict[int, list[int]] = {}
-    for indices in passes.batches(requests, slack=1.0 if passes.pads_anywhere else 0.25):
+
+    def sample(indices: Sequence[int]) -> list[list[int]]:
         rngs = [random.Random(seeds[index] if seeds else index) for index in indices]
-        batch = [requests[index] for index in indices]
-        results.update(zip(indices, _continue(passes, batch, how, rngs, advance), strict=True))
+        return _continue(passes, [requests[index] for index in indices], how, rngs, advance)
+
+    for indices in passes.batches(requests, slack=1.0 if passes.pads_anywhere else 0.25):
+        results.update(zip(indices, passes.halving.run(indices, sample), strict=True))
     return [results[index] for index in range(len(requests))]
 
 

@@ -1,0 +1,35 @@
+"""`run --dry-run`."""
+
+from collections.abc import Sequence
+
+from workspacebench.cli.screen import emit, show_table
+from workspacebench.pipeline.settings import RunSettings
+
+
+def _time(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def show_forecast(model: str, readers: Sequence[str], settings: RunSettings) -> None:
+    from workspacebench.api import check_readers
+    from workspacebench.judges.hosted.limits import Usage
+
+    check_readers(readers)
+    settings.judging.judges(dry_run=True)  # for its errors
+    from workspacebench.pipeline.forecast import forecast
+
+    whole = forecast(model, readers, settings)
+    each = whole.families
+    rows = [[f.name, f.items, f"{f.cells:,}", f"{f.judge.calls:,}", _time(f.seconds)] for f in each]
+    show_table(["family", "items", "cells", "judge calls", "time"], rows)
+    usage = sum((family.judge for family in each), Usage())
+    emit(f"Model:  {whole.parameters / 1e9:.2f}B parameters, {whole.layers} layers, {whole.dtype}")
+    emit(f"Cells:  {sum(f.cells for f in each):,}, if every item of the top rung passes the gate")
+    free = f"{whole.device} has {whole.free_bytes / 1e9:.1f} GB free"
+    emit(f"Memory: about {whole.memory_bytes / 1e9:.1f} GB; {free}")
+    emit(f"Disk:   about {sum(f.disk_bytes for f in each) / 1e6:,.1f} MB of readouts")
+    emit(f"Judge:  {usage if usage.calls else 'no hosted calls'}")
+    time = _time(sum(family.seconds for family in each))
+    emit(f"Time:   roughly {time} to gate and read; fits, steering and judging come on top")
