@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL := HuggingFaceTB/SmolLM2-360M-Instruct
 
-.PHONY: setup test lint demo
+.PHONY: setup test lint demo bench
 
 setup: .venv/.ready
 
@@ -24,3 +24,6 @@ lint: setup
 
 demo: setup
 	$(BIN)/wsb run --model $(DEMO_MODEL) --reader logit,jlens --families single-token --tier quick --judge match
+
+bench: setup
+	$(BIN)/python -m benchmarks

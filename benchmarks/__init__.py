@@ -1,0 +1,1 @@
+"""Measurements that are too slow, or too much at the machine's mercy, to be tests."""

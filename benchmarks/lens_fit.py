@@ -1,0 +1,91 @@
+"""The J-lens's estimators, against `exact`."""
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from benchmarks.measuring import Line, speed_up, timed
+from workspacebench import evaluate
+from workspacebench.core.family import GRID, scale_layers
+from workspacebench.readers.base import Settings
+from workspacebench.readers.corpus import Passage, load_corpus, with_held_out
+from workspacebench.readers.jacobian.chained import Chain, product
+from workspacebench.readers.jacobian.exact import exact_rows
+from workspacebench.readers.jacobian.prompts import Prompts
+from workspacebench.readers.lens import Lens
+from workspacebench.subject.model import Subject
+
+CHAINED_PROMPTS, EXACT_PROMPTS, TOKENS, SKIP = 32, 16, 64, 8
+FAMILIES = ("multihop", "typo")
+
+
+def _chained(chain: Chain, passages: Sequence[Passage]) -> Tensor:
+    return product(chain.sums(Prompts.of(passages, SKIP)), len(passages), chain.subject.device)
+
+
+def _scores_agree(subject: Subject, jacobians: dict[str, Tensor]) -> tuple[str, bool]:
+    lenses = [Lens(subject, 10, dict(enumerate(each))) for each in jacobians.values()]
+    for lens, name in zip(lenses, jacobians, strict=True):
+        lens.name = name
+    with tempfile.TemporaryDirectory() as out:
+        settings = {"families": FAMILIES, "gate": False, "judge": "match", "floors": False}
+        scored = evaluate(subject.model, lenses, tokenizer=subject.tokenizer, out=out, **settings)
+    said, agree = [], True
+    for family in FAMILIES:
+        a, b = (scored[name, family].numbers.extras for name in jacobians)
+        agree &= all(x.net_ci95[0] <= y.net <= x.net_ci95[1] for x, y in ((a, b), (b, a)))
+        said.append(f"{a.net:.2f} and {b.net:.2f} on {family}")
+    return f"ungated net {', '.join(said)}", agree
+
+
+def _corrected(
+    layer: int, target: float, exact: Tensor, chained: Tensor, costs: tuple[float, float]
+) -> Line:
+    """`exact` and `chained` are [prompts, d, d]. A mean's squared error is variance over count,
+    so the time to reach any one error follows from each term's variance and its cost a prompt."""
+    of_exact, of_chained, of_gap = (
+        x.var(0).sum().item() for x in (exact, chained, exact - chained)
+    )
+    plain = of_exact * costs[0]
+    best_split = (math.sqrt(of_gap * sum(costs)) + math.sqrt(of_chained * costs[1])) ** 2
+    half = len(exact) // 2
+    estimate = chained.mean(0) + (exact - chained)[:half].mean(0)
+    cosine = torch.cosine_similarity(estimate.flatten(), exact[half:].mean(0).flatten(), dim=0)
+    seconds = costs[0] * len(exact)
+    return speed_up(
+        f"J-lens fit, `corrected`, layer {layer}",
+        seconds * best_split / plain,
+        seconds,
+        target,
+        f"cosine {cosine:.2f} with `exact` on the other {len(exact) - half} prompts",
+        bool(cosine > 0.8),
+    )
+
+
+def lens_fit(subject: Subject) -> Iterator[Line]:
+    target = subject.depth - 1
+    corpus = load_corpus(subject, Settings(), with_held_out(2 * CHAINED_PROMPTS), TOKENS)
+    passages = [passage for passage in corpus.train if len(passage) == TOKENS][:CHAINED_PROMPTS]
+    chain = Chain(subject, target, False)
+    chained, ours = timed(lambda: (_chained(chain, passages[:1]), _chained(chain, passages))[1])
+    top = scale_layers(GRID, subject.depth)[-2]
+    targets = {subject.depth // 3: 1.4, top: 3.0}
+
+    total, each_exact, each_chained, costs = torch.zeros_like(chained), [], [], [0.0, 0.0]
+    for passage in passages[:EXACT_PROMPTS]:
+        exact, took = timed(
+            lambda p=passage: torch.cat(list(exact_rows(subject, p, SKIP, target)), 1)
+        )
+        alone, took_alone = timed(lambda p=passage: _chained(chain, [p]))
+        total += exact / EXACT_PROMPTS
+        each_exact.append(exact[list(targets)])
+        each_chained.append(alone[list(targets)])
+        costs = [costs[0] + took / EXACT_PROMPTS, costs[1] + took_alone / EXACT_PROMPTS]
+    check = _scores_agree(subject, {"chained": chained, "exact": total})
+    yield speed_up("J-lens fit, `chained`", ours, costs[0] * EXACT_PROMPTS, 100, *check)
+    exacts, chaineds = torch.stack(each_exact, 1), torch.stack(each_chained, 1)
+    for at, (layer, wanted) in enumerate(targets.items()):
+        yield _corrected(layer, wanted, exacts[at], chaineds[at], (costs[0], costs[1]))
