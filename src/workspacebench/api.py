@@ -17,9 +17,11 @@ from workspacebench.pipeline.judge import judge_run
 from workspacebench.pipeline.settings import Fitting, Hardware, Judging, RunSettings, Selection
 from workspacebench.readers.catalog import check_spec
 from workspacebench.report.evaluation import Evaluation
+from workspacebench.steering.sets import check_steerable
 from workspacebench.store.runs import RunFolder
 
 if TYPE_CHECKING:
+    from workspacebench.judges.opening import Judges
     from workspacebench.pipeline.run import Run
     from workspacebench.subject.model import Subject
 
@@ -41,6 +43,7 @@ def evaluate(
 
     `model` is a Hugging Face name, a folder, or a loaded model, which is left as it was found.
     A reader is a name as `--reader` takes it, or an object with `read(vectors, layer)`.
+    `steer` adds the `steered` score, for the families that have clue sets.
     `settings` are the flags of `wsb run`: `families="single-token", tier="quick", gate=False`.
     """
     parts = (Selection, Hardware, Fitting, Judging)
@@ -123,6 +126,19 @@ def check_readers(readers: Sequence[str | Reader]) -> None:
             check_spec(reader)
 
 
+def _steer_and_judge(run: "Run", judges: "Judges") -> None:
+    from workspacebench.steering.stage import Steering
+
+    steering = Steering(run)
+    if run.settings.steer:
+        with run.timed("steer"):
+            steering.read()
+    names, families = [r.name for r in run.readers], [bank.family.name for bank in run.banks]
+    with run.timed("judge"):
+        judge_run(run.folder, names, families, judges, run.settings.judging.floors)
+        steering.score(judges)
+
+
 def run_all(
     model: Any,
     tokenizer: Any,
@@ -135,15 +151,15 @@ def run_all(
 
     check_readers(readers)
     banks = plan.banks_for(settings.selection)
+    if settings.steer:
+        check_steerable(banks)
     judges = settings.judging.judges(settings.hardware.device)
     judges.check({bank.family.group for bank in banks})
     with started(model, tokenizer, banks, settings, out, overwrite) as run:
         run.open_readers(readers)
         run.gate()
         run.read()
-        names, families = [r.name for r in run.readers], [bank.family.name for bank in banks]
-        with run.timed("judge"):
-            judge_run(run.folder, names, families, judges, settings.judging.floors)
+        _steer_and_judge(run, judges)
         evaluation = Evaluation.load(run.folder.path)
         write_summary(evaluation, run.folder.path / "summary.md")
         write_report(evaluation, run.folder.path / "report.html")

@@ -6,6 +6,7 @@ from pathlib import Path
 from workspacebench.cli import options
 from workspacebench.cli.options import DEFAULTS
 from workspacebench.cli.screen import emit, show, show_table, tell
+from workspacebench.cli.steering import calibrate_planted
 from workspacebench.core.errors import InputError, StoppedEarly, unknown
 
 
@@ -98,6 +99,9 @@ def calibrate(
     *,
     rules: tuple[str, ...] = (),
     dry_run: bool = False,
+    planted: bool = False,
+    out: Path | None = None,
+    seed: int = 0,
     judging: options.Judging = DEFAULTS.judging,
 ) -> None:
     """Grade a judge on readouts whose labels are known. Its error then goes with its results.
@@ -107,7 +111,22 @@ def calibrate(
     Args:
         rules: The scoring rules to measure. By default, all.
         dry_run: Print the calls, tokens and cost of a hosted judge, and call nothing.
+        planted: Grade the benchmark itself instead: train a small model whose intermediate is
+            known, and run with --steer on readers whose true standing is known.
+        out: For --planted, the folder for the model and its run. By default, runs/planted-SEED.
+        seed: For --planted, the seed of the training and the run.
     """
+    if not planted and (out or seed):
+        raise InputError("--out and --seed go with --planted")
+    if planted and (rules or dry_run):
+        raise InputError("--planted takes neither --rules nor --dry-run")
+    if planted:
+        calibrate_planted(out or Path("runs") / f"planted-{seed}", seed, judging)
+    else:
+        _calibrate_judge(rules, dry_run, judging)
+
+
+def _calibrate_judge(rules: tuple[str, ...], dry_run: bool, judging: options.Judging) -> None:
     from workspacebench.families.catalog import built_in
     from workspacebench.judges import calibration
 

@@ -22,6 +22,7 @@ def run(
     model: options.Model,
     reader: options.Readers = ("logit", "jlens"),
     out: Path | None = None,
+    steer: bool = False,
     overwrite: options.Overwrite = False,
     selection: options.Selection = DEFAULTS.selection,
     judging: options.Judging = DEFAULTS.judging,
@@ -34,11 +35,15 @@ def run(
 
     Args:
         out: The run folder. By default, one under runs/ that is named after the settings.
+        steer: Also swap the intermediate inside the model, with the text unchanged, and score
+            how often each reader follows the swap.
     """
     from workspacebench.api import run_all
     from workspacebench.report.terminal import tables
 
-    settings = RunSettings(selection=selection, hardware=hardware, fitting=fitting, judging=judging)
+    settings = RunSettings(
+        selection=selection, hardware=hardware, fitting=fitting, judging=judging, steer=steer
+    )
     evaluation, folder = run_all(model, None, reader, settings, out, overwrite)
     show(*tables(evaluation))
     tell(f"Report: {folder / 'report.html'}")

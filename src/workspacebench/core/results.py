@@ -91,6 +91,10 @@ class Extras(Record):
     """The controls beside `steered`."""
     steering_reason: str = ""
     """The step that failed, where `steered` is not measurable."""
+    steering_floors: dict[str, dict[str, Estimate]] = {}
+    """For the text inverter and the model's next token: `steered`, and the same controls."""
+    steering_steps: dict[str, int] = {}
+    """How many clues were tried, lost at each step, and verified."""
 
 
 class Numbers(Record):

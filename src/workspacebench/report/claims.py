@@ -8,7 +8,7 @@ from typing import Literal
 
 from workspacebench.core.errors import InputError
 from workspacebench.core.items import TOP_RUNG
-from workspacebench.core.results import MIN_ITEMS
+from workspacebench.core.results import MIN_ITEMS, Estimate, Interval
 from workspacebench.report.aggregate import Ranking, hallucination_rates, mismatch, uncleared
 from workspacebench.report.evaluation import Evaluation
 from workspacebench.report.sources import Entry
@@ -74,16 +74,45 @@ def _measured(entry: Entry) -> bool:
     return state(entry.results) == "measured"
 
 
-def _follows_steering(entry: Entry) -> str:
+def _steered(entry: Entry) -> tuple[bool, bool, str]:
+    """Whether the interval clears 0, whether it clears each floor of steering, and the figures."""
     extras = entry.results.numbers.extras
-    follows = extras.steered_ci95 is not None and extras.steered_ci95[0] > 0
-    return f"{estimate(extras.steered, extras.steered_ci95)}, n {extras.n_steered}" * follows
+    text = f"{estimate(extras.steered, extras.steered_ci95)}, n {extras.n_steered}"
+    reached = [
+        f"{name.replace('_', ' ')} {figure(floor['steered'].value)}"
+        for name, floor in extras.steering_floors.items()
+        if "steered" in floor
+        and not _above_zero(extras.steering.get(f"over_{name}", Estimate()).ci95)
+    ]
+    against = f", against {listing(reached)}" if reached else ""
+    follows = _above_zero(extras.steered_ci95)
+    return follows, not reached, text + against * follows
+
+
+def _above_zero(interval: Interval | None) -> bool:
+    return interval is not None and interval[0] > 0
+
+
+def _follows_steering(entry: Entry) -> str:
+    follows, clear, text = _steered(entry)
+    return text * (follows and clear)
+
+
+def _steered_like_a_floor(entry: Entry) -> str:
+    follows, clear, text = _steered(entry)
+    return text * (follows and not clear)
 
 
 def _ignores_steering(entry: Entry) -> str:
-    extras = entry.results.numbers.extras
-    ignores = extras.steered is not None and not _follows_steering(entry)
-    return f"{estimate(extras.steered, extras.steered_ci95)}, n {extras.n_steered}" * ignores
+    follows, _, text = _steered(entry)
+    return text * (entry.results.numbers.extras.steered is not None and not follows)
+
+
+def _follows_only_at_the_push(entry: Entry) -> str:
+    later = entry.results.numbers.extras.steering.get("after_push")
+    if later is None or _above_zero(later.ci95) or not _follows_steering(entry):
+        return ""
+    return f"after the push {estimate(later.value, later.ci95)}"
 
 
 def _steering_failed(entry: Entry) -> str:
@@ -152,6 +181,24 @@ _CHECKS: list[tuple[Callable[[Entry], str], Note]] = [
             "Follows the swapped thought",
             "With the text unchanged and the intermediate swapped inside the model, these readouts "
             "follow the swap. Recovering the prompt does not explain that.",
+        ),
+    ),
+    (
+        _steered_like_a_floor,
+        Note(
+            "warning",
+            "Swaps that a floor follows too",
+            "Steered is above 0, but these items do not put it above a floor that reads the same "
+            "cells. Recovering the text, or the model's next token, may explain it.",
+        ),
+    ),
+    (
+        _follows_only_at_the_push,
+        Note(
+            "limit",
+            "Followed only at the pushed token",
+            "That token's cells still hold the vector that was added. Nothing here shows that the "
+            "reader follows the thought once the model has carried it to another token.",
         ),
     ),
     (

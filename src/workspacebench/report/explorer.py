@@ -18,9 +18,10 @@ from workspacebench.core.seeds import shuffled
 from workspacebench.report.evaluation import Evaluation
 from workspacebench.report.sources import Entry
 from workspacebench.report.wording import STATES, count, state
-from workspacebench.store.files import open_text, read_records
+from workspacebench.steering.cases import ALONE, Case, SteeringFolder
+from workspacebench.store.files import open_text, read_records, validate
 from workspacebench.store.readouts import read_rows
-from workspacebench.store.runs import RunFolder, read_gate
+from workspacebench.store.runs import read_gate
 from workspacebench.text.spelling import readable
 
 ITEM_BYTES = 5_000_000
@@ -55,7 +56,7 @@ class _Shelf:
     entries: Sequence[Entry]
 
     def files(self, entry: Entry) -> list[Path]:
-        folders = entry.folder, RunFolder(entry.folder.path / "steering")
+        folders = entry.folder, SteeringFolder(entry.folder).inner
         paths = (folder.readouts(entry.stored_as, entry.family) for folder in folders)
         return [path for path in paths if _inside(path, entry.folder.path)]
 
@@ -105,20 +106,42 @@ def _gate(shelf: _Shelf) -> GatedFamily | None:
 
 
 def _steering(shelf: _Shelf) -> dict[str, Json]:
-    found = {}
+    """By id, what steering adds to an item. A clue that was tried brings its own prompt."""
+    found: dict[str, Json] = {}
     for path, home in {
-        entry.folder.path / "steering" / f"{entry.family}.jsonl": entry.folder.path
+        SteeringFolder(entry.folder).cases(entry.family): entry.folder.path
         for entry in shelf.entries
     }.items():
-        for _, line in read_records(path) if _inside(path, home) else ():
+        for number, line in read_records(path) if _inside(path, home) else ():
             if isinstance(line, dict) and isinstance(line.get("id"), str):
                 rivals = line.get("rivals")
-                found[line["id"]] = {
+                steering = {
                     "kept": bool(line.get("kept")),
                     "reason": str(line.get("reason") or ""),
                     "rivals": [str(name) for name in rivals] if isinstance(rivals, list) else [],
                 }
+                own = _case(validate(Case, line, f"{path}:{number}")) if "item" in line else {}
+                if steering["reason"] != "not_tried":
+                    found[line["id"]] = own | {"steering": steering}
     return found
+
+
+def _case(case: Case) -> Json:
+    decision = Decision(
+        id=case.id,
+        kept=True,
+        detail=case.detail,
+        item=case.item,
+        answer=", ".join(check.answers[0] for check in case.item.checks),
+        tokens=case.tokens,
+        positions=case.positions,
+    )
+    pushes = [
+        f"{swap.alpha:g} × the direction of {swap.forms[0]} gives {', '.join(swap.answers)}"
+        for swap in case.swaps
+    ]
+    pushed = f"At layer {case.layer}, {'; '.join(pushes)}" if pushes else ""
+    return _decision(decision) | {"dropped": case.reason or "", "pushed": pushed}
 
 
 def _decision(decision: Decision) -> Json:
@@ -156,7 +179,7 @@ def _items(shelf: _Shelf, gate: GatedFamily | None, steering: dict[str, Json]) -
             item["gold"] = row.gold or item.get("gold", ())
             item.setdefault("verdicts", {})[place] = _verdict(row)
     for name, steered in steering.items():
-        items.setdefault(name, {})["steering"] = steered
+        items.setdefault(name, {}).update(steered)
     return {name: {"id": name, **item} for name, item in items.items()}
 
 
@@ -164,6 +187,8 @@ def _cells(path: Path, wanted: Wanted) -> Iterator[tuple[str, int, int, Sequence
     """Rows as our writer spells them are told apart unparsed, as a run has millions."""
 
     def keeps(name: str, pos: int) -> bool:
+        if name.endswith(ALONE):
+            return False
         item, steered, _ = name.partition("~")
         positions = wanted.get(item, ())
         return positions is None or pos in positions or bool(steered and item in wanted)

@@ -95,8 +95,9 @@ def _steered(results: Results | None) -> Tile:
     if extras is None or extras.steered is None:
         status: State = "not_measurable" if extras and extras.steering_reason else "not_run"
         return Tile(STATES[status], state=status)
-    interval = span(extras.steered_ci95)
-    return Tile(figure(extras.steered), interval, f"n {extras.n_steered}", shade=extras.steered)
+    floor = extras.steering_floors.get("inverter", {}).get("steered")
+    remark = f"n {extras.n_steered}" + (f", inverter {figure(floor.value)}" if floor else "")
+    return Tile(figure(extras.steered), span(extras.steered_ci95), remark, shade=extras.steered)
 
 
 def _view(
@@ -196,6 +197,9 @@ def _facts_table(entry: Entry) -> Table:
     steered = Estimate(value=extras.steered, ci95=extras.steered_ci95, n=extras.n_steered)
     rates = {"foil rate": Estimate(value=extras.foil_rate), **extras.details, "steered": steered}
     rates |= {f"steering: {name}": rate for name, rate in extras.steering.items()}
+    for floor, figures in extras.steering_floors.items():
+        shown = (name for name in ("value", "net", "steered") if name in figures)
+        rates |= {f"steering floor, {floor}: {name}": figures[name] for name in shown}
     rates["distinct readouts"] = Estimate(value=extras.distinct_share)
     if error := extras.judge_error:
         passes = Estimate(value=error.false_pass, ci95=error.false_pass_ci95, n=error.n_wrong)
@@ -215,6 +219,8 @@ def _facts_table(entry: Entry) -> Table:
     }
     facts |= {name: f"{round(amount, 1):,}" for name, amount in amounts.items() if amount}
     facts |= {"value's bounds": bounds(extras.bounds)} if extras.bounds else {}
+    steps = (f"{n} {step.replace('_', ' ')}" for step, n in extras.steering_steps.items() if n)
+    facts |= {"clues for steering": ", ".join(steps)}
     facts |= {"steering": extras.steering_reason, "judge": entry.judge, "model": entry.model}
     return Table("Other figures", ["", ""], [[Cell(k), Cell(v)] for k, v in facts.items() if v])
 

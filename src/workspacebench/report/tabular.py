@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from workspacebench.core.results import Interval, Results
+from workspacebench.core.results import Estimate, Interval, Results
 from workspacebench.report.aggregate import (
     Overall,
     Ranking,
@@ -33,6 +33,12 @@ if TYPE_CHECKING:
     from workspacebench.report.evaluation import Evaluation
 
 _SHORT_FLOORS = dict(zip(FLOORS, ("guess", "prompt", "echo", "shuffle", "final"), strict=True))
+_STEERING_CONTROLS = {
+    "at_push": "at push",
+    "after_push": "after push",
+    "unsteered": "no push",
+    "random": "random",
+}
 
 
 def interval_fields(name: str, interval: Interval | None) -> dict[str, Value]:
@@ -45,6 +51,7 @@ def record(entry: Entry) -> dict[str, Value]:
     numbers, extras = entry.results.numbers, entry.results.numbers.extras
     measured = extras.status == "measured"
     floors = {name: extras.floors.get(name) for name in FLOORS}
+    inverter = extras.steering_floors.get("inverter", {}).get("steered", Estimate())
     return {
         "reader": entry.reader,
         "family": entry.family,
@@ -64,6 +71,7 @@ def record(entry: Entry) -> dict[str, Value]:
         "steered": extras.steered,
         **interval_fields("steered", extras.steered_ci95),
         "n_steered": extras.n_steered,
+        "steered_inverter": inverter.value,
         **{f"floor_{name}": floor.value if floor else None for name, floor in floors.items()},
         **{f"floor_{name}_net": floor.net if floor else None for name, floor in floors.items()},
         "cells_per_item": extras.cells_per_item,
@@ -168,20 +176,57 @@ def reader_table(evaluation: "Evaluation", reader: str) -> Table:
     return Table(f"{reader} on {models}" if models else reader, header, rows, notes)
 
 
+def _steering_row(
+    names: Sequence[str], steered: Cell, figures: Mapping[str, Estimate], n: int
+) -> list[Cell]:
+    value, net, *controls = (
+        Cell(figure(figures[name].value) if name in figures else "")
+        for name in ("value", "net", *_STEERING_CONTROLS)
+    )
+    return [*map(Cell, names), value, net, steered, *controls, Cell(str(n))]
+
+
+def _steering_rows(family: str, entries: Sequence[Entry]) -> list[list[Cell]]:
+    """The readers, then the floors. A floor has a row for each set of cells that was read."""
+    rows: list[list[Cell]] = []
+    floors: dict[tuple[str, str], tuple[Mapping[str, Estimate], list[str]]] = {}
+    for entry in entries:
+        extras, cell = entry.results.numbers.extras, steered_cell(entry.results)
+        rows.append(_steering_row([family, entry.reader], cell, extras.steering, extras.n_steered))
+        for name, figures in extras.steering_floors.items():
+            floors.setdefault((name, repr(figures)), (figures, []))[1].append(entry.reader)
+    for (name, _), (figures, readers) in floors.items():
+        several = sum(other == name for other, _ in floors) > 1
+        label = f"floor: {name.replace('_', ' ')}" + f" (for {', '.join(readers)})" * several
+        own = figures.get("steered", Estimate())
+        rows.append(
+            _steering_row([family, label], Cell(estimate(own.value, own.ci95)), figures, own.n)
+        )
+    return rows
+
+
 def steering_table(evaluation: "Evaluation") -> Table:
-    rows = [
-        [
-            Cell(entry.reader),
-            Cell(entry.family),
-            steered_cell(entry.results),
-            Cell(str(entry.results.numbers.extras.n_steered)),
-        ]
-        for family in evaluation.families
-        for entry in evaluation.family_entries(family)
-        if was_steered(entry.results)
+    rows: list[list[Cell]] = []
+    notes = [
+        "Value and net are of the same items and cells with no push. At push and after push split"
+        " steered by token. No push and random are how often a rival is named without its push."
     ]
+    for family in evaluation.families:
+        entries = [e for e in evaluation.family_entries(family) if was_steered(e.results)]
+        rows += _steering_rows(family, entries)
+        reasons = (entry.results.numbers.extras.steering_reason for entry in entries)
+        notes += [f"{family}: {reason}." for reason in dict.fromkeys(reasons) if reason]
     title = "Steered: how often a reader follows an intermediate that is swapped inside the model"
-    return Table(title, ["reader", "family", "steered [95%]", "n"], rows)
+    header = [
+        "family",
+        "reader",
+        "value",
+        "net",
+        "steered [95%]",
+        *_STEERING_CONTROLS.values(),
+        "n",
+    ]
+    return Table(title, header, rows, notes)
 
 
 def _hallucination_cells(evaluation: "Evaluation", ranking: Ranking) -> list[Cell]:

@@ -11,6 +11,10 @@ const REASONS = new Map(Object.entries({
   twin: "its twin was dropped, or got the same verdict",
   unreadable: "it is too long, or its read site is not in it",
   unused: "it passed, but the tier did not need it",
+  layer_choice: "it was spent on choosing the layer to steer",
+  no_rivals: "the model knows no two rivals to steer it to",
+  no_flip: "no push made the model give both answers of two rivals",
+  text_lost: "once steered, no cell still gives the original clue",
 }));
 let items = [];
 let matching = [];
@@ -84,6 +88,7 @@ function searchText(item) {
 
 function tally(item) {
   if (item.dropped) return spaced(item.dropped);
+  if (item.pushed) return "steered";
   const found = outcomes(item);
   const decided = found.filter((outcome) => outcome === "pass" || outcome === "miss");
   if (found.length === 1) return found[0];
@@ -201,13 +206,16 @@ const lettersOf = (name) => name.normalize("NFKD").toLowerCase().replace(/[^\p{L
 function readerCard(item, place, name, grids) {
   const bag = item.shelf.bags[place];
   const steered = Object.keys(grids).filter(Boolean).map((slug) => {
+    if (slug === "+random") return ["Pushed at random", grids[slug], []];
     const rival = item.steering?.rivals.find((other) => lettersOf(other) === lettersOf(slug)) ?? slug;
     return [`Steered to ${shown(rival)}`, grids[slug], [[null, null, rival]]];
   });
-  const plain = grids[""] ? [[steered.length ? "Unsteered" : "", grids[""], item.verdicts?.[place]?.quotes ?? []]] : [];
+  const marks = item.pushed ? [[null, null, item.gold[0]]] : item.verdicts?.[place]?.quotes ?? [];
+  const plain = grids[""] ? [[steered.length ? "Unsteered" : "", grids[""], marks]] : [];
   const views = [...plain, ...steered].map(([title, cells, quotes]) => element("div", "",
     title && element("p", "", element("b", "", title)), gridView(item, cells, quotes, bag, `${title} readouts of ${shown(name)}`)));
-  return element("div", steered.length ? "card wide" : "card", element("div", "", ...verdictView(item, place, name)), element("div", "grids", ...views));
+  const verdict = item.pushed ? [element("h4", "", shown(name))] : verdictView(item, place, name);
+  return element("div", steered.length ? "card wide" : "card", element("div", "", ...verdict), element("div", "grids", ...views));
 }
 
 function factsView(item) {
@@ -219,6 +227,7 @@ function factsView(item) {
     fact("Gold", item.gold?.length && item.gold.join("; ") + aliases),
     fact("The model answered", item.answer),
     item.steering && fact("Steering", kept ? `swapped to ${rivals.join(" and ")}` : `not verified (${spaced(reason)})`),
+    fact("The pushes", item.pushed),
   ].filter(Boolean);
 }
 

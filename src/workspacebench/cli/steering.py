@@ -1,0 +1,149 @@
+"""What can be done with a steered run, and grading the benchmark on the planted model."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from workspacebench.cli import options
+from workspacebench.cli.options import DEFAULTS
+from workspacebench.cli.screen import show, show_table, tell
+from workspacebench.core.errors import BenchError, InputError
+from workspacebench.pipeline.settings import Fitting, Hardware, Judging, RunSettings, Selection
+
+if TYPE_CHECKING:
+    from workspacebench.steering.cases import SteeringFolder
+
+
+def _steered_run(run: Path) -> "SteeringFolder":
+    from workspacebench.steering.cases import SteeringFolder
+    from workspacebench.store.runs import RunFolder
+
+    folder = SteeringFolder(RunFolder(run))
+    folder.verified()
+    return folder
+
+
+def steer_export(
+    run: Path,
+    *,
+    out: Path,
+    layers: tuple[int, ...] = (),
+    model: str | None = None,
+    device: str = "auto",
+) -> None:
+    """Write a steered run's activations, for a reader that runs elsewhere.
+
+    Example: `wsb steer-export my-run --out cells`
+
+    Args:
+        run: The folder of a run with --steer. The key to the export stays in it.
+        out: The folder that gets activations.safetensors and cells.jsonl.
+        layers: The blocks to export. By default, those that the run read.
+        model: Where the run's model is now, if it has moved.
+        device: cpu, cuda, cuda:N or mps.
+    """
+    folder = _steered_run(run)
+    from workspacebench.pipeline.plan import check_layers
+    from workspacebench.steering import reopening
+
+    check_layers(layers, folder.run.read_info().depth)
+    with folder.run.locked():
+        count = reopening.export(reopening.model_of(folder, model, device), folder, layers, out)
+    tell(f"Exported {count:,} cells: {out}")
+    tell(f"Score their readouts with `wsb steer-score {run} --readouts FILE --out DIR`")
+
+
+def steer_score(
+    run: Path,
+    *,
+    readouts: Path,
+    out: Path,
+    name: str | None = None,
+    judging: options.Judging = DEFAULTS.judging,
+) -> None:
+    """Score readouts of the cells that steer-export wrote. With `--judge match` it needs no torch.
+
+    Example: `wsb steer-score my-run --readouts mine.jsonl --out scored --judge match`
+
+    Args:
+        run: The run that was exported.
+        readouts: JSONL: each line of cells.jsonl, with `samples` or `tokens` added.
+        out: The folder that gets FAMILY/results.json.
+        name: What to call the reader. By default it is named after the file.
+    """
+    from workspacebench.report.evaluation import Evaluation
+    from workspacebench.report.terminal import steering_tables
+    from workspacebench.steering.exports import score_outside
+    from workspacebench.store.runs import RunFolder, write_results
+
+    folder, name = _steered_run(run), name or readouts.name.partition(".")[0]
+    if RunFolder(out).info.exists():
+        raise InputError(
+            f"{out} is a run folder; give another --out, and join them with `wsb report`"
+        )
+    scored = list(score_outside(folder, readouts, name, judging.judges()))
+    for results in scored:
+        write_results(out / results.family / "results.json", results)
+    show(*steering_tables(Evaluation.load(*(out / results.family for results in scored))))
+    tell(f"Results: {out}")
+
+
+def steer_cheats(run: Path, *, model: str | None = None, device: str = "auto") -> None:
+    """Score readers that are built to cheat, on a steered run's own cells.
+
+    Example: `wsb steer-cheats my-run`
+
+    Args:
+        run: The folder of a run with --steer.
+        model: Where the run's model is now, if it has moved.
+        device: cpu, cuda, cuda:N or mps.
+    """
+    folder = _steered_run(run)
+    from workspacebench.report.wording import STATES, estimate, figure
+    from workspacebench.steering import reopening
+
+    rows, others = [], ("value", "net", "at_push", "after_push")
+    with folder.run.locked():
+        passes = reopening.model_of(folder, model, device)
+        for family, cheat, standing in reopening.try_cheats(passes, folder):
+            cells = [STATES["not_measurable"], *[""] * len(others)]
+            if figures := standing.figures:
+                cells = [estimate(figures["steered"].value, figures["steered"].ci95)]
+                cells += [figure(figures[name].value) for name in others]
+            rows.append([family, cheat, *cells, standing.n])
+    headings = ["family", "cheat", "steered [95%]", *(n.replace("_", " ") for n in others), "n"]
+    show_table(headings, rows, "Readers that should not score")
+
+
+def calibrate_planted(out: Path, seed: int, judging: Judging) -> None:
+    from workspacebench.api import run_all
+    from workspacebench.report.terminal import steering_tables
+    from workspacebench.report.wording import figure
+    from workspacebench.steering.planted import calibration
+    from workspacebench.store.runs import RunFolder
+
+    judging.judges().check()
+    with RunFolder(out).locked():
+        planted = calibration.plant(out, seed)
+        settings = RunSettings(
+            selection=Selection(families=tuple(map(str, planted.families)), seed=seed),
+            hardware=Hardware(device="cpu", dtype="float32"),
+            fitting=Fitting(corpus=planted.corpus, opt=calibration.LENS_OPTIONS),
+            judging=judging,
+            steer=True,
+        )
+        evaluation, run = run_all(
+            planted.model, None, planted.readers(), settings, out / "run", True
+        )
+    findings = calibration.findings(planted.planting, evaluation.results)
+    rows = [
+        [each.claim, figure(each.found), "holds" if each.holds else "FAILS"] for each in findings
+    ]
+    show(*steering_tables(evaluation))
+    show_table(["what must be so", "found", ""], rows, "The benchmark on the planted model")
+    tell(f"Report: {run / 'report.html'}")
+    if failed := [each.claim for each in findings if not each.holds]:
+        raise BenchError(f"the benchmark fails on the planted model: {'; '.join(failed)}")
+
+
+COMMANDS: list[Callable[..., None]] = [steer_export, steer_score, steer_cheats]

@@ -1,0 +1,1 @@
+"""Keep the text, change the thought: whether a reader follows a swap made inside the model."""

@@ -1,0 +1,174 @@
+"""What steering records of each clue, and where it lies in a run folder. It needs no torch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from workspacebench.core.errors import InputError
+from workspacebench.core.family import Family
+from workspacebench.core.items import Item
+from workspacebench.core.results import Record
+from workspacebench.core.runs import Stamp
+from workspacebench.core.seeds import digest
+from workspacebench.steering.sets import ClueSet, slug
+from workspacebench.store.banks import check_format
+from workspacebench.store.files import read_records, validate, write_jsonl
+from workspacebench.store.runs import RunFolder, read_stamp
+
+CASES_FORMAT = 1
+
+Loss = Literal[
+    "wrong_answer", "layer_choice", "no_rivals", "no_flip", "text_lost", "unused", "not_tried"
+]
+LOSSES: dict[Loss, str] = {
+    "wrong_answer": "did not get two right answers unsteered",
+    "layer_choice": "were spent on choosing the layer",
+    "no_rivals": "had no two rivals that the model knows",
+    "no_flip": "did not give both answers of two rivals at any push",
+    "text_lost": "had no cell that still gives the original clue",
+}
+"""The steps, in order."""
+FLOORS = ("inverter", "next_token")
+FLOORS_VERSION = 1
+RANDOM = "+random"
+ALONE = "+alone"
+Cell = tuple[int, int]
+"""(layer, position)."""
+
+
+class Swap(Record):
+    """A rival that the model was verified to think."""
+
+    forms: tuple[str, ...]
+    answers: tuple[str, ...]
+    """What it then gave for the two questions."""
+    alpha: float
+    """The smallest multiple of the direction that did it."""
+
+
+class Case(Record):
+    """One line of `steering/<family>.jsonl`."""
+
+    id: str
+    kept: bool = False
+    reason: Loss | None = None
+    detail: str = ""
+    item: Item
+    """Its `checks` are the two questions, with the unsteered answers."""
+    ids: tuple[int, ...] = ()
+    tokens: tuple[str, ...] = ()
+    positions: tuple[int, ...] = ()
+    """The clue's last token, which is pushed, and those that follow it."""
+    layer: int | None = None
+    """The block whose output is pushed."""
+    swaps: tuple[Swap, ...] = ()
+    cells: dict[int, tuple[int, ...]] = {}
+    """By later layer, the positions that pass the text check under both swaps."""
+
+    @property
+    def original(self) -> tuple[str, ...]:
+        return self.item.units[0].forms
+
+    def arm(self, swap: Swap) -> str:
+        """The id of its readouts under that swap."""
+        return f"{self.id}~{slug(swap.forms[0])}"
+
+    @property
+    def random_arm(self) -> str:
+        return f"{self.id}~{RANDOM}"
+
+    def cells_at(self, layers: Sequence[int]) -> list[Cell]:
+        return [(layer, pos) for layer in layers for pos in self.cells.get(layer, ())]
+
+
+class Steered(Record):
+    """A family's clues on one model."""
+
+    family: Family
+    sets: tuple[ClueSet, ...] = ()
+    key: str = ""
+    """A hash of everything that the cases depend on."""
+    layers: tuple[int, ...] = ()
+    """A kept case has a cell at one of these."""
+    seed: int = 0
+    cases: tuple[Case, ...] = ()
+
+    @property
+    def kept(self) -> list[Case]:
+        return [case for case in self.cases if case.kept]
+
+    def steps(self) -> dict[str, int]:
+        """How many clues were tried, how many each step lost, and how many were verified."""
+        lost = {str(loss): sum(case.reason == loss for case in self.cases) for loss in LOSSES}
+        return {"tried": sum(lost.values()) + len(self.kept), **lost, "verified": len(self.kept)}
+
+    def story(self) -> str:
+        steps = self.steps()
+        losses = [f"{steps[loss]} {text}" for loss, text in LOSSES.items() if steps[loss]]
+        return ", ".join([f"of {steps['tried']} clues {steps['verified']} were verified", *losses])
+
+
+class Place(NamedTuple):
+    """A cell of one arm, as a readouts file names it."""
+
+    id: str
+    layer: int
+    pos: int
+
+
+@dataclass(frozen=True)
+class SteeringFolder:
+    run: RunFolder
+
+    @property
+    def inner(self) -> RunFolder:
+        """It has `readouts/` and `floors/`, laid out like the run's own."""
+        return RunFolder(self.run.path / "steering")
+
+    def cases(self, family: str) -> Path:
+        return self.inner.path / f"{family}.jsonl"
+
+    def pushes(self, family: str) -> Path:
+        """Each arm's vector [d_model], by the arm's id."""
+        return self.inner.path / f"{family}.safetensors"
+
+    def families(self) -> Iterator[Steered]:
+        return map(read_cases, sorted(self.inner.path.glob("*.jsonl")))
+
+    def verified(self) -> list[Steered]:
+        """The families that have a kept case. It is an error if there is none."""
+        if not self.run.info.is_file():
+            raise InputError(f"{self.run.path}: not a run folder; give the --out of `wsb run`")
+        if not (found := [steered for steered in self.families() if steered.kept]):
+            raise InputError(f"{self.run.path}: it has no verified swap; run with --steer")
+        return found
+
+
+def floor_key(steered: Steered, name: str) -> str:
+    return digest(steered.key, name, FLOORS_VERSION)
+
+
+def is_current(readouts: Path, key: str) -> bool:
+    return readouts.exists() and read_stamp(readouts) == Stamp(key=key)
+
+
+def read_cases(path: Path) -> Steered:
+    """Each line is a case. The first also holds, under `header`, what they have in common."""
+    records = list(read_records(path))
+    line, first = records[0] if records else (1, None)
+    if not isinstance(first, dict) or not isinstance(header := first.get("header"), dict):
+        raise InputError(f"{path}:{line}: not a steering file: it has no `header`")
+    check_format(header.get("format"), CASES_FORMAT, f"{path}:{line}")
+    cases = tuple(validate(Case, record, f"{path}:{number}") for number, record in records)
+    return validate(Steered, header, f"{path}:{line}").model_copy(update={"cases": cases})
+
+
+def write_cases(path: Path, steered: Steered) -> None:
+    header = {"format": CASES_FORMAT, **steered.model_dump(mode="json", exclude={"cases"})}
+    first, *rest = (
+        case.model_dump(mode="json", exclude_defaults=True)
+        | {"kept": case.kept, "rivals": [swap.forms[0] for swap in case.swaps]}
+        for case in steered.cases
+    )
+    write_jsonl(path, [{**first, "header": header}, *rest])

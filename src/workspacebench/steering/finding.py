@@ -1,0 +1,177 @@
+"""Finding a family's verified swaps. Each step is cached, so a stopped search goes on."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from workspacebench.core.family import Family
+from workspacebench.core.progress import stage
+from workspacebench.core.results import Record
+from workspacebench.core.seeds import digest, seed_for
+from workspacebench.steering.cases import CASES_FORMAT, Case, Steered
+from workspacebench.steering.scene import Scene
+from workspacebench.steering.sets import Clue, ClueSet
+from workspacebench.steering.verifying import (
+    ALPHAS,
+    RIVALS_TRIED,
+    THRESHOLD,
+    Verifier,
+    answered,
+)
+from workspacebench.store.files import cache_dir, read_json, validate, write_json
+from workspacebench.subject.passes import Passes
+
+logger = logging.getLogger(__name__)
+PROTOCOL_VERSION = 1
+"""Raised whenever a case could change, so that no cached one is reused."""
+PUSH_DEPTHS = (0.1, 0.2, 0.3, 0.4)
+TUNING_CLUES = 5
+_WAVE = 16
+Step = TypeVar("Step", bound=Record)
+
+
+class _Gate(Record):
+    right: dict[int, tuple[int, ...]]
+
+
+class _Layers(Record):
+    chances: dict[int, float]
+
+
+class _Wave(Record):
+    cases: tuple[Case, ...]
+
+
+@dataclass(frozen=True)
+class Search:
+    """What is looked for in one family."""
+
+    family: Family
+    sets: tuple[ClueSet, ...]
+    layers: tuple[int, ...]
+    """The layers that will be read."""
+    seed: int
+    wanted: int | None
+    """How many verified clues are enough."""
+
+    def key(self, fingerprint: str) -> str:
+        sets = [_set_key(fingerprint, each, self.seed) for each in self.sets]
+        return digest(sets, self.family.model_dump(mode="json"), self.layers, self.wanted)
+
+
+def _set_key(fingerprint: str, clue_set: ClueSet, seed: int) -> str:
+    protocol = [
+        PROTOCOL_VERSION,
+        ALPHAS,
+        RIVALS_TRIED,
+        PUSH_DEPTHS,
+        TUNING_CLUES,
+        asdict(THRESHOLD),
+    ]
+    return digest(protocol, fingerprint, clue_set.model_dump(mode="json"), seed)
+
+
+def _cached(kind: type[Step], path: Path, make: Callable[[], Step]) -> Step:
+    if not path.exists():
+        write_json(path, make().model_dump(mode="json", exclude_defaults=True))
+    return validate(kind, read_json(path), str(path))
+
+
+class _SetSearch:
+    def __init__(self, scene: Scene, layers: Sequence[int]) -> None:
+        self.scene, self.layers = scene, layers
+        key = _set_key(scene.subject.fingerprint, scene.set, scene.seed)
+        self.cache = cache_dir() / f"steering-{CASES_FORMAT}" / key
+        gate = _cached(_Gate, self.cache / "gate.json", lambda: _Gate(right=answered(scene)))
+        self.verifier = Verifier(scene, gate.right)
+
+    def _push_layer(self, tuning: Sequence[Clue]) -> int:
+        """Where a push changes the answers most, below the last layer that is read."""
+        depth = self.scene.subject.depth
+        early = {int(share * depth) for share in PUSH_DEPTHS}
+        candidates = sorted(layer for layer in early if layer < max(self.layers)) or [0]
+
+        def measure() -> _Layers:
+            return _Layers(chances={at: self.verifier.flip_chance(tuning, at) for at in candidates})
+
+        chances = _cached(
+            _Layers, self.cache / f"layers-{digest(candidates)}.json", measure
+        ).chances
+        return max(chances, key=chances.__getitem__)
+
+    def _wave(self, clues: Sequence[Clue], layer: int) -> tuple[Case, ...]:
+        path = self.cache / f"wave-{digest(layer, [clue.id for clue in clues])}.json"
+        return _cached(_Wave, path, lambda: _Wave(cases=self.verifier.verify(clues, layer))).cases
+
+    def _decided(self, wanted: float) -> Iterator[Case]:
+        verifier = self.verifier
+        paired = [clue for clue in verifier.gated if len(verifier.rivals(clue)) >= 2]
+        yield from (verifier.lost(c, "no_rivals") for c in verifier.gated if c not in paired)
+        tuning, rest = paired[:TUNING_CLUES], paired[TUNING_CLUES:]
+        yield from (verifier.lost(clue, "layer_choice") for clue in tuning)
+        layer = self._push_layer(tuning) if rest else 0
+        with stage(f"Steering {self.scene.set.name}", len(rest)) as advance:
+            for start in range(0, len(rest), _WAVE):
+                clues = rest[start : start + _WAVE]
+                if wanted <= 0:
+                    yield from (verifier.lost(clue, "not_tried") for clue in clues)
+                    continue
+                for case in self._wave(clues, layer):
+                    if case.kept and not (case.cells_at(self.layers) and wanted > 0):
+                        reason = "unused" if case.cells_at(self.layers) else "text_lost"
+                        case = case.model_copy(update={"kept": False, "reason": reason})
+                    wanted -= case.kept
+                    yield case
+                advance(len(clues))
+
+    def cases(self, wanted: float) -> list[Case]:
+        decided = {case.id: case for case in self._decided(wanted)}
+        return [
+            decided.get(c.id) or self.verifier.lost(c, "wrong_answer") for c in self.scene.clues
+        ]
+
+    def vectors(self, case: Case) -> dict[str, Tensor]:
+        """Each swap's push, and a random one that is as long as the longer."""
+        clue = next(clue for clue in self.scene.clues if clue.id == case.id)
+        concepts = {concept.forms: concept for concept in self.scene.set.concepts}
+        pushes = {
+            case.arm(swap): swap.alpha
+            * self.verifier.direction(clue, concepts[swap.forms], case.layer or 0)
+            for swap in case.swaps
+        }
+        generator = torch.Generator().manual_seed(seed_for(self.scene.seed, case.random_arm))
+        noise = torch.randn(self.scene.subject.width, generator=generator)
+        length = max(float(vector.norm()) for vector in pushes.values())
+        return pushes | {case.random_arm: noise * length / noise.norm()}
+
+
+def find(passes: Passes, search: Search) -> tuple[Steered, dict[str, Tensor]]:
+    """A decision on every clue, hardest set first, and the kept cases' pushes."""
+    cases: list[Case] = []
+    vectors: dict[str, Tensor] = {}
+    for clue_set in sorted(search.sets, key=lambda each: -each.rung):
+        wanted = (search.wanted or math.inf) - sum(case.kept for case in cases)
+        if wanted <= 0:
+            untried = map(clue_set.item, clue_set.clues())
+            cases += (Case(id=item.id, reason="not_tried", item=item) for item in untried)
+            continue
+        within = _SetSearch(Scene(passes, clue_set, search.seed), search.layers)
+        for case in within.cases(wanted):
+            cases.append(case)
+            vectors |= within.vectors(case) if case.kept else {}
+    steered = Steered(
+        family=search.family,
+        sets=search.sets,
+        key=search.key(passes.subject.fingerprint),
+        layers=search.layers,
+        seed=search.seed,
+        cases=tuple(cases),
+    )
+    logger.info("%s, steered: %s", search.family.name, steered.story())
+    return steered, vectors

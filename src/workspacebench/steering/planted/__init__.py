@@ -1,0 +1,1 @@
+"""A small model whose workspace is known, on which the benchmark itself is graded."""

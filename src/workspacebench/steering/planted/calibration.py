@@ -1,0 +1,130 @@
+"""Grading the benchmark on the planted model: readers whose true standing is known."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import Tensor
+
+from workspacebench.core.readouts import Reader, Readout
+from workspacebench.core.results import Extras, Results
+from workspacebench.steering.cheats import CHEATS, Inverter
+from workspacebench.steering.planted import task, training
+from workspacebench.steering.planted.training import LAYER, SLOT, Planting
+from workspacebench.steering.scene import Scene
+from workspacebench.steering.sets import read_sets
+from workspacebench.store.files import write_json
+from workspacebench.subject.loading import load_subject
+from workspacebench.subject.passes import Passes
+
+PLANTED_FORMAT = 1
+TRUE_READER = "true_variable"
+LENSES = ("logit", "jlens")
+LENS_OPTIONS = (
+    "logit.top=3",  # ten would be over half of the answers that this model can give
+    "jlens.top=3",
+    f"jlens.tokens={training.LINES * training.LINE_TOKENS}",
+    "jlens.skip=0",
+)
+_NOTHING = 0.05
+_HIGH = 0.9
+_INTERCHANGE = 0.95
+_HELD = 0.5
+"""The slot's coordinate for the colour is trained towards 1, and the others towards 0."""
+
+
+class _TrueVariable:
+    def read(self, vectors: Tensor, layer: int) -> list[str]:
+        strengths, colours = vectors[:, :SLOT].max(-1)
+        pairs = zip(strengths.tolist(), colours.tolist(), strict=True)
+        return [task.COLOURS[colour] if strength > _HELD else "" for strength, colour in pairs]
+
+
+class _TextSolver(Inverter):
+    """Works out the decoy from the recovered text as well."""
+
+    def read(self, vectors: Tensor, layer: int) -> list[str]:
+        texts = (self.scene.clues[index].text for index in self.recover(vectors, layer))
+        pairs = map(task.Pair.of, texts)
+        return [f"{task.COLOURS[pair.colour]}, {task.ANIMALS[pair.animal]}" for pair in pairs]
+
+
+@dataclass(frozen=True)
+class _Named:
+    name: str
+    reader: Reader
+
+    def read(self, vectors: Tensor, layer: int) -> Sequence[Readout | str]:
+        return self.reader.read(vectors, layer)
+
+
+@dataclass(frozen=True)
+class Planted:
+    """A trained model, and what a run on it needs."""
+
+    model: Path
+    families: Sequence[Path]
+    corpus: Path
+    planting: Planting
+
+    def readers(self) -> list[str | Reader]:
+        subject = load_subject(str(self.model), "cpu", "float32")
+        (clue_set,) = read_sets(self.families[0].with_suffix(".steering.toml"))
+        scene = Scene(Passes(subject), clue_set, 0)
+        cheats = {name: make(scene, LAYER) for name, make in CHEATS.items()}
+        own = {TRUE_READER: _TrueVariable(), **cheats, "inverter": _TextSolver(scene)}
+        return [*LENSES, *(_Named(name, reader) for name, reader in own.items())]
+
+
+def plant(folder: Path, seed: int) -> Planted:
+    """Trains the model, and writes it into `folder` with its families."""
+    families, corpus = task.write_families(folder), folder / "corpus.jsonl"
+    task.write_corpus(corpus, training.LINES)
+    subject, planting = training.train(seed)
+    subject.model.save_pretrained(folder / "model")
+    subject.tokenizer.save_pretrained(folder / "model")
+    facts = {"format": PLANTED_FORMAT, "seed": seed, "layer": LAYER, "slot": SLOT}
+    write_json(folder / "planted.json", facts | planting.model_dump())
+    return Planted(folder / "model", families, corpus, planting)
+
+
+class Finding(NamedTuple):
+    claim: str
+    found: float | None
+    holds: bool
+
+
+def _at_least(claim: str, found: float | None, bound: float) -> Finding:
+    return Finding(f"{claim}: {bound} or more", found, found is not None and found >= bound)
+
+
+def _nothing(claim: str, found: float | None) -> Finding:
+    return Finding(f"{claim}: {_NOTHING} or less", found, found is not None and found <= _NOTHING)
+
+
+def _first(extras: Mapping[str, Extras]) -> Finding:
+    true = extras[TRUE_READER].steered
+    others = [each.steered for each in extras.values()]
+    holds = true is not None and all(other is not None and other <= true for other in others)
+    return Finding("no reader's steered is above the true variable's", true, holds)
+
+
+def findings(planting: Planting, results: Sequence[Results]) -> list[Finding]:
+    """What must be so, if the benchmark tells reading the workspace from recovering the text."""
+    real = {r.config.reader: r.numbers for r in results if r.family == task.FAMILY}
+    decoy = {r.config.reader: r.numbers for r in results if r.family == task.DECOY_FAMILY}
+    extras = {name: numbers.extras for name, numbers in real.items()}
+    chance = 1 / len(task.ANIMALS)
+    return [
+        _at_least("interchange accuracy", planting.interchange_accuracy, _INTERCHANGE),
+        _nothing("a probe for the decoy, less chance", planting.decoy_probe - chance),
+        _at_least("the true variable's steered", extras[TRUE_READER].steered, _HIGH),
+        _first(extras),
+        _at_least("the inverter's value", real["inverter"].value, _HIGH),
+        _at_least("the inverter's value on the decoy", decoy["inverter"].value, _HIGH),
+        _nothing("the inverter's steered", extras["inverter"].steered),
+        _nothing("naming every colour, net", extras["names_all"].net),
+        _nothing("naming every colour, steered", extras["names_all"].steered),
+        _nothing("detecting the push, steered", extras["push_detector"].steered),
+    ]

@@ -1,0 +1,82 @@
+"""One clue set on one model: its prompts, their clean activations, and its questions."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from workspacebench.core.errors import InputError
+from workspacebench.core.items import Item
+from workspacebench.core.progress import stage
+from workspacebench.core.seeds import seed_for
+from workspacebench.steering.sets import Clue, ClueSet, Concept
+from workspacebench.subject.answers import Quiz
+from workspacebench.subject.passes import Passes, Push, Request
+from workspacebench.subject.render import Prompt
+
+_REPLY_ROOM = 32
+
+
+class Scene:
+    def __init__(self, passes: Passes, clue_set: ClueSet, seed: int) -> None:
+        self.passes, self.set, self.seed = passes, clue_set, seed
+        self.subject, self.renderer = passes.subject, passes.subject.renderer
+        self.clues = clue_set.clues()
+        self.n_read = 1 + len(self.renderer.continuation(clue_set.after) if clue_set.after else ())
+
+    def rendered(self, clue: Clue, examples: Sequence[str]) -> Prompt:
+        """`after` is tokenized apart, so that every clue is followed by the same tokens."""
+        item = Item(id=clue.id, preamble="".join(examples), text=self.set.before + clue.text)
+        prompt = self.renderer.extended(self.renderer.render(item), lead=self.set.after)
+        if len(prompt.ids) + _REPLY_ROOM > self.subject.context:
+            raise InputError(f"the clue set {self.set.name} is too long for {self.subject.name}")
+        return prompt
+
+    @cached_property
+    def prompts(self) -> list[Prompt]:
+        return [self.rendered(clue, self.set.examples) for clue in self.clues]
+
+    def positions(self, prompt: Prompt) -> tuple[int, ...]:
+        """The clue's last token, and those after it."""
+        return tuple(range(len(prompt.ids) - self.n_read, len(prompt.ids)))
+
+    def capture(
+        self, prompts: Sequence[Prompt], pushes: Sequence[tuple[Push, ...]] | None = None
+    ) -> Tensor:
+        """[prompts, every layer, read positions, d_model]."""
+        requests = [
+            Request(prompt.ids, self.positions(prompt), prompt.shared, pushed)
+            for prompt, pushed in zip(prompts, pushes or [()] * len(prompts), strict=True)
+        ]
+        with stage(f"Capturing {self.set.name}", len(requests)) as advance:
+            return torch.stack(self.passes.residuals(requests, range(self.subject.depth), advance))
+
+    @cached_property
+    def clean(self) -> Tensor:
+        """[clues, every layer, read positions, d_model], with no push."""
+        return self.capture(self.prompts)
+
+    def mean(self, clues: Sequence[Clue], layer: int) -> Tensor:
+        """At the clue's last token."""
+        return self.clean[[clue.index for clue in clues], layer, 0].mean(0)
+
+    def push(self, clue: Clue, layer: int, vector: Tensor) -> Push:
+        return Push(layer, self.positions(self.prompts[clue.index])[0], vector)
+
+    def quiz(
+        self, clue: Clue, question: int, thought: Concept, pushes: tuple[Push, ...] = ()
+    ) -> Quiz:
+        """Its seed is the same at every push, so that a stronger push is not one more roll."""
+        asked = self.renderer.extended(self.prompts[clue.index], lead=self.set.questions[question])
+        seed = seed_for(self.seed, clue.id, question, thought.name)
+        return Quiz(asked, thought.answers[question], seed, pushes=pushes)
+
+    def nearest_clues(self, cells: Tensor) -> Tensor:
+        """The first text inverter: the clue whose clean activation at that cell is nearest.
+
+        [n, every layer, read positions, d_model] -> clue indices [n, every layer, read positions].
+        """
+        ours, clean = cells.permute(1, 2, 0, 3), self.clean.permute(1, 2, 0, 3)
+        centre = clean.mean(2, keepdim=True)  # a few dimensions would take all of fp32's digits
+        return torch.cdist(ours - centre, clean - centre).argmin(-1).permute(2, 0, 1)
