@@ -23,7 +23,7 @@ from workspacebench.families.generators import arithmetic, brew, chain
 from workspacebench.store.banks import dump_item
 
 GENERATORS = {"arithmetic": arithmetic, "chain": chain, "brew": brew}
-PINNED = {"arithmetic": "3ec74c62557434b8", "chain": "9c58ec504fac7c85", "brew": "f171a8a3826996f8"}
+PINNED = {"arithmetic": "3ec74c62557434b8", "chain": "58c995250259e43e", "brew": "f171a8a3826996f8"}
 PUBLISHED_FORMS = {
     "absval": 25, "signpair": 23, "sign": 25, "addmul": 43, "muladd": 35, "mulmid": 33,
     "floordiv": 21, "frac": 116, "fracadd": 63, "fracsmall": 16, "fracint": 32, "fraccomp": 44,
@@ -99,6 +99,9 @@ def check_arithmetic(item):
 
 
 def follow_steps(text, start):
+    if formula := re.search(r"y = (\d+) \* x ([+-]) (\d+)", text):
+        product = int(formula[1]) * start
+        return [start, product, product + int(formula[2] + formula[3])]
     values = [start]
     for step in re.findall(r"add \d+|subtract \d+|double|triple|rounding \w+", text.lower()):
         verb, _, rest = step.partition(" ")
@@ -187,7 +190,7 @@ def test_worked_examples_are_right():
     for line in "".join(arithmetic.PREAMBLES).splitlines():
         expression, answer = line.split(" = ")
         assert value_of(ast.parse(expression, mode="eval").body) == int(answer)
-    for line in "".join(chain.PREAMBLES).splitlines():
+    for line in chain.PREAMBLE.splitlines():
         *_, start, answer = map(int, re.findall(r"\d+", line))
         assert follow_steps(line, start)[-1] == answer
     for example in "".join(brew.PREAMBLES).strip().split("\n\n"):
@@ -197,7 +200,7 @@ def test_worked_examples_are_right():
 @pytest.mark.parametrize("module", [arithmetic, chain])
 def test_no_preamble_holds_any_gold(module):
     items = [item for item in built_in(module) if item.preamble]
-    shown = numerals("".join(module.PREAMBLES))
+    shown = numerals("".join({item.preamble for item in items}))
     assert items and not shown & {int(gold) for item in items for gold in golds(item)}
 
 

@@ -8,22 +8,21 @@ from typing import Literal
 from workspacebench.core.items import Check, Item, Site, Unit
 from workspacebench.families.generators.drawing import Dealer, Dice, check_request, item_id
 
-SIZES: dict[int, int] = {1: 96, 3: 120}
+SIZES: dict[int, int] = {1: 80, 3: 120}
 
 DECOY_REACH = 3
 REQUEST = (
     "Apply these steps to a number, in order:\n{steps}\nThe number to start from is {start}.\n"
     "With no working shown, what number do you end on?"
 )
-BRIEF_REQUEST = "{steps}. Start: {start}. Result:"
+FORMULA_REQUEST = "If y = {factor} * x {sign} {shift} and x = {start}, then y ="
 # Rung 1's targets and answers lie in 6..49, and these hold no such numeral.
-PREAMBLES = (
-    "Add 1, then double. Start: 1. Result: 4\n"
-    "Double, then add 3. Start: 50. Result: 103\n"
-    "Double, then subtract 1. Start: 2. Result: 3\n",
-    "Double, then add 1. Start: 2. Result: 5\n"
-    "Subtract 1, then double. Start: 51. Result: 100\n"
-    "Triple, then subtract 2. Start: 100. Result: 298\n",
+PREAMBLE = (
+    "If y = 2 * x + 1 and x = 2, then y = 5\n"
+    "If y = 100 * x + 3 and x = 4, then y = 403\n"
+    "If y = 2 * x - 1 and x = 2, then y = 3\n"
+    "If y = 1 * x + 2 and x = 3, then y = 5\n"
+    "If y = 3 * x + 5 and x = 200, then y = 605\n"
 )
 
 
@@ -84,6 +83,8 @@ class Level:
     steps: tuple[tuple[Step, ...], ...]
     """Grouped by kind, so that each kind is as likely as another."""
     least_decoy: int = 1
+    formula: bool = False
+    """A multiplication and then a shift, written as a formula after worked examples."""
 
 
 def _shifts(low: int, high: int) -> tuple[Step, ...]:
@@ -91,10 +92,10 @@ def _shifts(low: int, high: int) -> tuple[Step, ...]:
 
 
 MULTIPLY = (Step("multiply", 2), Step("multiply", 3))
-TINY_STEPS = (_shifts(1, 3), MULTIPLY)
+TINY_STEPS = (_shifts(1, 3), tuple(Step("multiply", factor) for factor in range(2, 6)))
 ALL_STEPS = (_shifts(2, 9), MULTIPLY, (Step("halve", 0), Step("halve", 1)))
 LEVELS = {
-    1: Level((2,), range(2, 11), range(6, 50), range(6, 21), TINY_STEPS, least_decoy=6),
+    1: Level((2,), range(2, 10), range(6, 50), range(6, 31), TINY_STEPS, 6, formula=True),
     3: Level((2, 2, 3, 2, 2, 3, 2, 2, 3, 2), range(2, 29), range(4, 100), range(4, 49), ALL_STEPS),
     4: Level((4, 5), range(11, 60), range(4, 300), range(10, 100), ALL_STEPS),
 }
@@ -122,6 +123,8 @@ def _sound_chain(level: Level, depth: int, dice: Dice, first_value: int) -> Chai
     # Two steps of a kind fold into one (add 3, subtract 5), which skips the value between them.
     if any(a.kind == b.kind for a, b in pairwise(steps)):
         return None
+    if level.formula and steps[0].kind != "multiply":
+        return None
     starts = [start for start in level.starts if steps[0].apply(start) == first_value]
     if not starts:
         return None
@@ -135,20 +138,25 @@ def _sound_chain(level: Level, depth: int, dice: Dice, first_value: int) -> Chai
     return chain if fewest >= 2 else None
 
 
+def _request(chain: Chain, formula: bool) -> str:
+    if not formula:
+        steps = "\n".join(f"- {step}" for step in chain.steps)
+        return REQUEST.format(steps=steps, start=chain.start)
+    factor, shift = (step.amount for step in chain.steps)
+    sign = "+" if shift > 0 else "-"
+    return FORMULA_REQUEST.format(factor=factor, sign=sign, shift=abs(shift), start=chain.start)
+
+
 def _item(chain: Chain, rung: int, seed: int, index: int) -> Item:
     start, *intermediates, answer = chain.values
-    few_shot, least_decoy = rung == 1, LEVELS[rung].least_decoy
-    if few_shot:
-        steps = ", then ".join(map(str, chain.steps)).capitalize()
-    else:
-        steps = "\n".join(f"- {step}" for step in chain.steps)
+    few_shot, least_decoy = LEVELS[rung].formula, LEVELS[rung].least_decoy
     return Item(
         id=item_id("chain", rung, seed, index),
         rung=rung,
         subfamily=f"{len(chain.steps)}-step",
         render="plain" if few_shot else "chat",
-        preamble=PREAMBLES[index % len(PREAMBLES)] if few_shot else "",
-        text=(BRIEF_REQUEST if few_shot else REQUEST).format(steps=steps, start=start),
+        preamble=PREAMBLE if few_shot else "",
+        text=_request(chain, few_shot),
         site=Site(kind="last_n", n=3) if few_shot else None,
         units=tuple(
             Unit(
