@@ -92,6 +92,20 @@ def test_a_null_sample_and_a_cut_line_are_errors():
     assert "r.jsonl:4: not valid JSON: it is cut off" in refusal(*JUDGE)
 
 
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (f"```json\n{CLEAN}```", "r.jsonl:1: not valid JSON: remove the Markdown fence"),
+        (f"{CLEAN}// the end", "r.jsonl:5: not valid JSON: remove the comment"),
+        (CLEAN.replace("]}", "],}"), "r.jsonl:1: not valid JSON: "),
+    ],
+)
+def test_what_is_not_json_is_named(text, said):
+    Path("r.jsonl").write_text(text)
+    message = refusal(*JUDGE)
+    assert said in message and "expecting" not in message
+
+
 def test_chosen_layers_are_the_plan():
     rows = [*HALF_RIGHT, *(row(id, layer=24) for id in GOLDS)]
     assert scored(rows)[0]["numbers"]["value"] == 1

@@ -87,6 +87,11 @@ def _not_json(error: ValueError, path: Path, line: int) -> InputError:
         return InputError(f"{path}:{line}: a number is too long")
     cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
     cause = "it is cut off" if cut else f"{error.msg.lower()} at column {error.colno}"
+    rest = error.doc[error.pos : error.pos + 3]
+    if rest.startswith(("#", "//", "/*", "```")):
+        cause = f"remove the {'Markdown fence' if rest == '```' else 'comment'}"
+    elif rest.startswith(("]", "}")) and error.doc[: error.pos].rstrip().endswith(","):
+        cause = f"remove the comma before the {rest[0]} at column {error.colno}"
     return InputError(f"{path}:{line + error.lineno - 1}: not valid JSON: {cause}")
 
 
