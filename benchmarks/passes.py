@@ -1,6 +1,6 @@
 """Gating, capture and generative reading, against one item at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -61,24 +61,24 @@ def capture(subject: Subject) -> Iterator[Line]:
     lens, passes = open_reader("logit", subject, Settings()), Passes(subject)
 
     @torch.no_grad()
-    def one_at_a_time() -> list[str]:
+    def one_at_a_time() -> list[Sequence[str]]:
         best = []
         for prompt in prompts:
             ids = torch.tensor([prompt.ids], device=subject.device)
             hidden = subject.model(ids, output_hidden_states=True, logits_to_keep=1).hidden_states
             for layer in layers:
                 top = subject.unembed(hidden[layer + 1][0, -1]).topk(10).indices
-                best.append([subject.decode([token]) for token in top.tolist()][0])
+                best.append([subject.decode([token]) for token in top.tolist()])
         return best
 
-    def batched() -> list[str]:
+    def batched() -> list[Sequence[str]]:
         cells = torch.cat(passes.residuals(requests, layers), 1)  # [layers, prompts, d_model]
         ids = [item.id for item in items]
         read = [read_cells(lens, at, layer, ids) for at, layer in zip(cells, layers, strict=True)]
-        return [each[index].tokens[0] for index in range(len(items)) for each in read]
+        return [each[index].tokens for index in range(len(items)) for each in read]
 
     (plain, baseline), (fast, ours) = timed(one_at_a_time), timed(batched, 2)
-    same = sum(a == b for a, b in zip(plain, fast, strict=True)) / len(plain)
+    same = sum(a[0] == b[0] for a, b in zip(plain, fast, strict=True)) / len(plain)
     check = f"{same:.1%} of {len(plain):,} cells have the same top token", same > 0.9
     yield speed_up("Capture and token readout", ours, baseline, 4, *check)
 

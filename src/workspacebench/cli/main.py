@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 import workspacebench
-from workspacebench.cli import banks, judging, readers, stages
+from workspacebench.cli import adapting, auditing, banks, judging, readers, stages, steering
 from workspacebench.cli.screen import reporting, tell
 from workspacebench.cli.spelling import normalized
+from workspacebench.cli.torchrun import joined
 from workspacebench.core.errors import BenchError, StoppedEarly
 
 app = App(
@@ -34,6 +35,9 @@ COMMANDS: list[Callable[..., None]] = [
     judging.judge,
     judging.report,
     judging.calibrate,
+    *steering.COMMANDS,
+    *adapting.COMMANDS,
+    *auditing.COMMANDS,
     banks.lint,
     banks.draw,
 ]
@@ -48,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     words = normalized(sys.argv[1:] if arguments is None else arguments)
     try:
-        with reporting():
+        with reporting(), joined(words[0] if words else ""):
             app(words, exit_on_error=False, print_error=False)
     except CycloptsError as error:
         tell(f"wsb: {' '.join(str(error).split())}")
