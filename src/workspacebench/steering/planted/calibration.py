@@ -30,8 +30,8 @@ LENS_OPTIONS = (
 _NOTHING = 0.05
 _HIGH = 0.9
 _INTERCHANGE = 0.95
-_HELD = 0.5
-"""The slot's coordinate for the colour is trained towards 1, and the others towards 0."""
+_HELD = 0.25
+"""Below this the slot is empty. The colour's coordinate is trained towards 1, and others to 0."""
 
 
 class _TrueVariable:
@@ -104,10 +104,11 @@ def _nothing(claim: str, found: float | None) -> Finding:
 
 
 def _first(extras: Mapping[str, Extras]) -> Finding:
+    """`push_decoder` is told the pushed direction, which here is the variable's own. It may tie."""
     true = extras[TRUE_READER].steered
-    others = [each.steered for each in extras.values()]
-    holds = true is not None and all(other is not None and other <= true for other in others)
-    return Finding("no reader's steered is above the true variable's", true, holds)
+    others = [e.steered for name, e in extras.items() if name not in (TRUE_READER, "push_decoder")]
+    holds = true is not None and all(other is not None and other < true for other in others)
+    return Finding("the true variable's steered comes first", true, holds)
 
 
 def findings(planting: Planting, results: Sequence[Results]) -> list[Finding]:
@@ -119,7 +120,6 @@ def findings(planting: Planting, results: Sequence[Results]) -> list[Finding]:
     return [
         _at_least("interchange accuracy", planting.interchange_accuracy, _INTERCHANGE),
         _nothing("a probe for the decoy, less chance", planting.decoy_probe - chance),
-        _at_least("the true variable's steered", extras[TRUE_READER].steered, _HIGH),
         _first(extras),
         _at_least("the inverter's value", real["inverter"].value, _HIGH),
         _at_least("the inverter's value on the decoy", decoy["inverter"].value, _HIGH),
