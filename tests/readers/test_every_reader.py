@@ -141,11 +141,11 @@ def test_an_error_leaves_the_model_as_it_was(bench, name, tmp_path):
     before = hooks(subject.model)
 
     def fail(*_):
-        raise MemoryError
+        raise LookupError
 
     with pytest.raises(InputError, match=f"reader {opened.name}, at a "):
         read_cells(opened, torch.ones(1, 7), LAYER, ["a"])
     if name in FITTING:
-        with subject.blocks[LAYER].mlp.register_forward_hook(fail), pytest.raises(MemoryError):
+        with subject.blocks[LAYER].mlp.register_forward_hook(fail), pytest.raises(LookupError):
             fit_reader(name, subject, tmp_path, bench.settings())
     assert hooks(subject.model) == before

@@ -14,6 +14,9 @@ from workspacebench.readers import budget
 from workspacebench.readers.base import Settings
 from workspacebench.readers.jacobian.files import save_lens
 from workspacebench.readers.opening import fit_reader, open_reader, read_cells
+from workspacebench.readers.residuals import Moments
+from workspacebench.readers.tuned.shortlist import Shortlist
+from workspacebench.readers.tuned.translator import Translator
 from workspacebench.subject.model import Subject
 from workspacebench.subject.passes import Passes, Request
 
@@ -246,6 +249,37 @@ def test_the_saved_tuned_lens_predicts_the_model_better(tmp_path):
     assert surprise(f"tuned@{tmp_path}") < surprise("logit")
     assert opened(f"tuned@{tmp_path}").layers == (1, 2, 3)
     assert len(torch.load(tmp_path / "params.pt")) == 2 * subject.depth
+
+
+def test_a_translator_starts_at_the_regression_and_saves_what_it_computes():
+    generator = torch.Generator().manual_seed(0)
+    early = torch.randn(4000, 8, generator=generator) * torch.linspace(2, 3, 8) + 50
+    added = early @ torch.randn(8, 8, generator=generator) + 7
+    moments, translator = Moments(torch.device("cpu")), Translator(8)
+    moments.add(torch.stack([early, early + added]), torch.stack([added, 0 * added]))
+    translator.start_from(moments, 0)
+    matrix, bias = translator.affine()
+    torch.testing.assert_close(
+        translator(early), early + early @ matrix.T + bias, atol=1e-3, rtol=0
+    )
+    shrunk = added.mean(0) + (added - added.mean(0)) / 1.1  # by a ridge of 0.1
+    assert (translator(early) - early - shrunk).std() < 0.01 * added.std(0).mean()
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "gemma3"])
+def test_a_shortlist_gives_the_gradient_of_the_whole_kl_on_average(architecture):
+    subject = tiny.subject(architecture)
+    final, hidden = torch.randn(2, 16, 32, generator=torch.Generator().manual_seed(0))
+    truth, ours = subject.unembed(final).softmax(-1), subject.unembed(hidden.requires_grad_())
+    loss = torch.nn.functional.kl_div(ours.log_softmax(-1), truth, reduction="batchmean")
+    (whole,) = torch.autograd.grad(loss, hidden)
+
+    def error(size, draws):
+        losses = sum(Shortlist(subject, final, size, n).loss(hidden) for n in range(draws))
+        return (torch.autograd.grad(losses / draws, hidden)[0] - whole).norm() / whole.norm()
+
+    assert error(tiny.VOCABULARY, 1) < 1e-5
+    assert error(200, 64) < 0.05 < error(200, 1)
 
 
 def test_a_killed_tuned_fit_resumes_to_the_same_weights(tmp_path, monkeypatch):

@@ -38,7 +38,7 @@ def corpus(tmp_path_factory):
 
 
 def settings(corpus, minutes=None, **options):
-    options = {"passages": "96", "lead_ups": "counted", **options}
+    options = {"passages": "96", "estimator": "counted", **options}
     return Settings(layers=(0, 2), corpus=corpus, minutes=minutes, options=options)
 
 
@@ -112,7 +112,7 @@ def test_a_template_is_the_full_inverse_times_the_difference_of_means(corpus, tm
 
 def test_an_expected_word_weighs_each_position_before_its_mention_by_its_chance(corpus, tmp_path):
     subject = tiny.subject()
-    given = settings(corpus, ridge="1e6", lead_ups="expected")  # so that t is along μ_term - μ
+    given = settings(corpus, ridge="1e6", estimator="expected")  # so that t is along μ_term - μ
     record = fit_reader("template", subject, tmp_path, given)
     (token,), total, weight = subject.renderer.encode(" mill"), 0, 0
     for passage in load_corpus(subject, given, 96, 128).train:

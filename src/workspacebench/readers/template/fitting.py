@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from time import monotonic
 from typing import Any, NamedTuple
 
 import torch
@@ -26,7 +27,7 @@ _FEWEST_TERMS = 20
 
 def fit_flops(subject: Subject, settings: Settings) -> float:
     options = parse_options(TemplateOptions, settings, "template")
-    tokens = options.wanted(subject, settings) * options.tokens * (options.lead_ups == "expected")
+    tokens = options.wanted(subject, settings) * options.tokens * (options.estimator == "expected")
     a_token = options.words * subject.width * len(settings.layers_of(subject.depth))
     return options.flops(subject, settings) + 2 * tokens * a_token
 
@@ -114,7 +115,7 @@ def _choose_terms(
             census.add(mentions(*spelled(subject, passage)))
     terms = census.commonest(options.words, options.phrases)
     room = options.words - sum(len(term) == 1 for term in terms)
-    if options.lead_ups == "expected" and terms and room:
+    if options.estimator == "expected" and terms and room:
         terms |= likeliest_words(subject, passages, terms, room, budget)
     return terms
 
@@ -151,6 +152,15 @@ def _mean_by_term(values: Tensor, rows: Tensor) -> float | None:
     return round(float((values * weights).sum() / weights.sum()), 4) if len(rows) else None
 
 
+def _best_ridge(solver: Ridge, offsets: Tensor, centred: Tensor, rows: Tensor) -> float:
+    """By the mean reciprocal rank of the terms that come next."""
+
+    def merit(ridge: float) -> float:
+        return _mean_by_term(1 / _ranks(centred, solver.solve(offsets, ridge), rows), rows) or 0.0
+
+    return max(Ridge.CHOICES, key=merit)
+
+
 def _solve(
     tally: _Tally,
     kept: list[int],
@@ -160,18 +170,18 @@ def _solve(
 ) -> tuple[Tensor, list[dict[str, float | None]]]:
     """Templates [layers, kept, d_model], and each layer's ridge and held-out quality."""
     (choosing, measuring), ridge = halves, fixed or Ridge.DEFAULT
-    stacks, reports = [], []
+    stacks, reports, a_layer = [], [], 0.0
     with stage("solve for the templates", len(tally.sums)) as advance:
         for index, mean in enumerate(tally.moments.mean("x")):
+            began = monotonic()
             solver = Ridge(tally.moments.covariance("x", index))
             offsets = (tally.sums[index, kept] / tally.counts[kept, None]).to(mean) - mean
-            # Once time is up, a layer takes the ridge of the layer before.
-            if not fixed and len(choosing.rows) and (not index or budget.allows()):
-                centred, merit = choosing.vectors[index].to(mean) - mean, {}
-                for choice in Ridge.CHOICES:
-                    ranks = _ranks(centred, solver.solve(offsets, choice), choosing.rows)
-                    merit[choice] = _mean_by_term(1 / ranks, choosing.rows) or 0.0
-                ridge = max(merit, key=merit.__getitem__)
+            # Short of time for a choice and the layers to come, it keeps the ridge that it has.
+            needed = a_layer * (len(tally.sums) - index + len(Ridge.CHOICES))
+            if not fixed and len(choosing.rows) and budget.allows(needed):
+                paused, centred = monotonic(), choosing.vectors[index].to(mean) - mean
+                ridge = _best_ridge(solver, offsets, centred, choosing.rows)
+                began += monotonic() - paused
             stacks.append(solver.solve(offsets, ridge).bfloat16().cpu())
             raw, templates = measuring.vectors[index].to(mean), stacks[-1].to(mean)
             report: dict[str, float | None] = {"ridge": ridge}
@@ -179,6 +189,7 @@ def _solve(
                 hits = _ranks(vectors, templates, measuring.rows) <= 10
                 report[name] = _mean_by_term(hits, measuring.rows)
             reports.append(report)
+            a_layer = monotonic() - began
             advance(1)
     return torch.stack(stacks), reports
 
@@ -186,11 +197,11 @@ def _solve(
 def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
     options = parse_options(TemplateOptions, settings, "template")
     budget, layers = Budget(settings.minutes), settings.layers_of(subject.depth)
-    expected = options.lead_ups == "expected"
+    expected = options.estimator == "expected"
     corpus = options.corpus(subject, settings, budget.part(0.35 if expected else 0.7))
     terms = _choose_terms(subject, corpus.train, options, budget.part(0.4))
     tally, train = _Tally(subject, layers, terms, expected), corpus.train
-    resume = Resume(out, digest(subject.fingerprint, corpus.source, layers, options.lead_ups))
+    resume = Resume(out, digest(subject.fingerprint, corpus.source, layers, options.estimator))
     if (state := resume.load()) and state["passages"] <= len(train):
         tally.take_over(state)
     size = tally.capture.rows
@@ -203,10 +214,10 @@ def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
         raise InputError(f"{settings.corpus or subject.name}: the text has too few words to fit on")
     chosen = list(map(list(terms).__getitem__, kept))
     held_out = corpus.held_out[:_HELD_OUT_PASSAGES]
-    halves = _held_out(subject, held_out, chosen, tally.capture, budget.part(0.4))
+    halves = _held_out(subject, held_out, chosen, tally.capture, budget.part(0.3))
     templates, reports = _solve(tally, kept, halves, options.ridge, budget)
     tensors = {"templates": templates, "mean": tally.moments.mean("x").cpu()}
-    save(out, subject, options.variant, layers, [terms[term] for term in chosen], tensors)
+    save(out, subject, options, layers, [terms[term] for term in chosen], tensors)
     complete = not corpus.cut_short and tally.passages == len(train)
     if complete:
         resume.clear()
@@ -217,7 +228,7 @@ def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
         "corpus": corpus.summary | {"passages_read": tally.passages},
         "words": sum(len(term) == 1 for term in chosen),
         "phrases": sum(len(term) > 1 for term in chosen),
-        "lead_ups": options.lead_ups,
+        "estimator": options.estimator,
         "counted_terms": int(tally.counted[kept].sum()),
         "held_out": {
             "lead_ups": len(halves[1].rows),

@@ -41,7 +41,7 @@ class TemplateOptions(LensOptions, CorpusOptions):
     phrases: Annotated[int, Field(ge=0)] = 2000
     min_count: Annotated[int, Field(ge=1)] = 3
     """How many passages must lead up to a term that is counted."""
-    lead_ups: Literal["expected", "counted"] = "expected"
+    estimator: Literal["expected", "counted"] = "expected"
     """`counted`: only the words that do come next. `expected`: for a word that is one token, every
     position counts by the model's probability of it, so far less text is needed."""
     ridge: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
@@ -90,13 +90,13 @@ def _names(variant: str) -> tuple[str, str]:
 def save(
     out: Path,
     subject: Subject,
-    variant: str,
+    options: TemplateOptions,
     layers: Sequence[int],
     vocabulary: Sequence[str],
     tensors: Mapping[str, Tensor],
 ) -> None:
     """`tensors` holds `templates` [layers, terms, d_model] and `mean` [layers, d_model]."""
-    weights, words = _names(variant)
+    weights, words = _names(options.variant)
     metadata = {
         "format": "1",
         "model_id": subject.name,
@@ -105,6 +105,7 @@ def save(
         "words_hash": digest(vocabulary),
         "layers_json": json.dumps(layers),
         "space": "raw",
+        "estimator": options.estimator,
     }
     indices = {"word_ids": torch.arange(len(vocabulary)), "layers": torch.tensor(layers)}
     save_tensors(out / weights, {**tensors, **indices}, metadata)
@@ -112,7 +113,10 @@ def save(
 
 
 def published(subject: Subject, settings: Settings) -> str | None:
-    return None if settings.corpus else _PUBLISHED.get(short_name(subject.name))
+    """None where the user has said how to fit one."""
+    given = parse_options(TemplateOptions, settings, "template").model_fields_set
+    asked = settings.corpus or given - {"variant", "centre", *LensOptions.model_fields}
+    return None if asked else _PUBLISHED.get(short_name(subject.name))
 
 
 def hub_files(listing: list[str], subject: Subject, settings: Settings) -> list[str]:
@@ -222,6 +226,7 @@ def load(subject: Subject, source: Path | None, settings: Settings) -> Opened:
         layers=tuple(sorted(templates)),
         settings={
             "checkpoint": file_hash(path, words),
+            "estimator": about.get("estimator", "not recorded"),
             "vocabulary": str(len(vocabulary)),
             "centred": str(bool(means)).lower(),
             "top": str(options.top),

@@ -15,40 +15,17 @@ from workspacebench.core.seeds import digest, seed_for
 from workspacebench.readers.base import Settings, parse_options
 from workspacebench.readers.budget import Budget, Resume
 from workspacebench.readers.corpus import Passage
-from workspacebench.readers.residuals import Capture
+from workspacebench.readers.residuals import Capture, Moments, steps
 from workspacebench.readers.tuned.reading import TunedOptions, save
+from workspacebench.readers.tuned.shortlist import Shortlist
+from workspacebench.readers.tuned.translator import Translator
 from workspacebench.subject.model import Subject
 
 logger = logging.getLogger(__name__)
 _STEPS_A_ROUND = 16
 """A round reads some passages, and deals their tokens out at random over this many steps."""
-
-
-class Translator(nn.Module):
-    """h + A·h + b from zero, held in standardised units, so that one rate suits every model."""
-
-    mean: Tensor
-    spread: Tensor
-
-    def __init__(self, examples: Tensor) -> None:
-        super().__init__()
-        width = examples.shape[-1]
-        spread = examples.std(0, correction=0)
-        self.register_buffer("mean", examples.mean(0))
-        self.register_buffer("spread", spread.clamp(min=max(spread.median().item() / 2, 1e-6)))
-        self.weight = nn.Parameter(examples.new_zeros(width, width))
-        self.bias = nn.Parameter(examples.new_zeros(width))
-
-    @torch.no_grad()
-    def affine(self) -> tuple[Tensor, Tensor]:
-        """A and b, on the CPU."""
-        matrix = self.spread[:, None] * self.weight / (self.spread * len(self.bias) ** 0.5)
-        return matrix.cpu(), (self.spread * self.bias - matrix @ self.mean).cpu()
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        standard = (hidden - self.mean) / (self.spread * len(self.bias) ** 0.5)
-        change: Tensor = self.spread * (standard @ self.weight.T + self.bias)
-        return hidden + change
+_START_TOKENS_A_DIMENSION = 16
+_SHORTLIST_A_POSITION = 24
 
 
 def _layers(subject: Subject, settings: Settings) -> list[int]:
@@ -62,16 +39,16 @@ def fit_key(subject: Subject, settings: Settings) -> object:
 def fit_flops(subject: Subject, settings: Settings) -> float:
     options = parse_options(TunedOptions, settings, "tuned")
     tokens = options.wanted(subject, settings) * options.tokens * options.epochs
-    training = 4 * subject.head.weight.numel() * len(_layers(subject, settings)) * tokens
-    return options.flops(subject, settings) + training
+    a_layer = subject.width * (4 * (options.shortlist or 4096) + 6 * subject.width)
+    return options.flops(subject, settings) + a_layer * len(_layers(subject, settings)) * tokens
 
 
 class _Trainer:
-    def __init__(self, subject: Subject, layers: list[int], first: Sequence[Passage]) -> None:
-        self.subject, self.layers = subject, layers
+    def __init__(self, subject: Subject, layers: list[int], shortlist: int | None) -> None:
+        self.subject, self.layers, self._shortlist = subject, layers, shortlist
         self._capture = Capture(subject, [*layers, subject.depth - 1])
-        self.translators = list(map(Translator, self.residuals(first)[:-1]))
-        self._all = nn.ModuleList(self.translators)
+        self.translators = [Translator(subject.width) for _ in layers]
+        self._all = nn.ModuleList(self.translators).to(subject.head.weight.device)
         self.optimizer = torch.optim.Adam(self._all.parameters(), betas=(0.8, 0.99))
         self.steps = self.tokens = 0
 
@@ -90,6 +67,17 @@ class _Trainer:
         kept = [vectors[:, usable] for vectors, usable in self._capture(passages)]
         return torch.cat(kept, 1).to(self.subject.head.weight.device)
 
+    def start(self, passages: Sequence[Passage], budget: Budget) -> None:
+        """By regression, which gets as far in seconds as gradient steps from zero do in minutes."""
+        moments = Moments(self.subject.head.weight.device)
+        enough = _START_TOKENS_A_DIMENSION * self.subject.width / max(map(len, passages))
+        stop = min(len(passages), math.ceil(enough))
+        for first, end in steps("regress the last block", 0, stop, self._capture.rows, budget):
+            residuals = self.residuals(passages[first:end])
+            moments.add(residuals, residuals[-1] - residuals)
+        for row, translator in enumerate(self.translators if moments.count > 1 else ()):
+            translator.start_from(moments, row)
+
     def _divergence(self, final: Tensor, hidden: Tensor) -> Tensor:
         """`final`: the model's log-probabilities."""
         ours = self.subject.unembed(hidden).log_softmax(-1)
@@ -99,11 +87,11 @@ class _Trainer:
         self.steps, self.tokens = self.steps + 1, self.tokens + batch.shape[1]
         if not batch.shape[1]:
             return
-        with torch.no_grad():
-            final = self.subject.unembed(batch[-1]).log_softmax(-1)
+        size = self._shortlist or _SHORTLIST_A_POSITION * max(128, batch.shape[1])
+        shortlist = Shortlist(self.subject, batch[-1], size, seed_for("shortlist", self.steps))
         for translator, hidden in zip(self.translators, batch, strict=False):
             with torch.enable_grad():
-                loss = self._divergence(final, translator(hidden))
+                loss = shortlist.loss(translator(hidden))
             if not loss.isfinite():
                 raise InputError("the tuned lens's loss is not finite; try a lower `rate`")
             loss.backward(inputs=list(translator.parameters()))
@@ -167,15 +155,17 @@ def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
     rounds: list[Sequence[Passage]] = [
         corpus.train[start : start + size] for start in range(0, len(corpus.train), size)
     ]
-    trainer = _Trainer(subject, layers, rounds[0][:4])
+    trainer = _Trainer(subject, layers, options.shortlist)
     same_work = options.of_fit | {"passages": None}
     resume = Resume(out, digest("tuned", subject.fingerprint, layers, same_work, corpus.source))
     if state := resume.load():
         trainer.restore(state)
+    elif options.epochs:
+        trainer.start(corpus.train, budget.part(0.3))
     rounds *= options.epochs
     total, batches = len(rounds) * _STEPS_A_ROUND, _batches(trainer, rounds, settings.seed)
-    rate = options.rate or 0.4 / math.sqrt(max(total, 3 * _STEPS_A_ROUND))
-    for _ in _train(trainer, batches, total, rate, budget.part(0.9)):
+    rate = options.rate or 0.1 / math.sqrt(max(total, 3 * _STEPS_A_ROUND))
+    for _ in _train(trainer, batches, total, rate, budget.part(0.85)):
         if resume.due:
             resume.save(trainer.state)
     save(out, subject, dict(zip(layers, map(Translator.affine, trainer.translators), strict=True)))

@@ -26,7 +26,10 @@ _QUICK_PASSAGES = 128
 class TunedOptions(LensOptions, CorpusOptions):
     epochs: Annotated[int, Field(ge=0)] = 1
     rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """Adam's, on standardised residuals. It falls linearly to 0. By default, 0.4/√steps."""
+    """Adam's, on standardised residuals. It falls linearly to 0. By default, 0.1/√steps."""
+    shortlist: Annotated[int, Field(ge=64)] | None = None
+    """About how many tokens of the vocabulary a step's KL is estimated on. By default, 24 for each
+    position in the step. The vocabulary's size gives the exact loss."""
 
     @property
     def of_fit(self) -> dict[str, Any]:
