@@ -244,7 +244,7 @@ def test_a_hosted_model_can_write_the_explanations(bench, tmp_path, server):
     [
         ("oracle", {"marker": "㈜"}, "splits the marker"),
         ("oracle", {"inverter_prompt": "None here"}, "needs {marker}"),
-        ("oracle", {"prefill": "So"}, "no prefill but -"),
+        ("oracle", {"prefill": "So"}, "no prefill"),
         ("nla", {"prompt": "None here"}, "needs {marker}"),
         ("nla", {"explain_prompt": "None here"}, "needs {text}"),
         ("nla", {"verbalizer_share": 0.9}, "no passages for RL"),

@@ -13,7 +13,7 @@ from workspacebench.readers.generative.nla_fit import NlaCritic
 from workspacebench.readers.generative.objectives import Grpo, cross_entropy
 from workspacebench.readers.generative.oracle_fit import OracleCritic
 from workspacebench.readers.generative.pursuit import best_mix, pursue
-from workspacebench.readers.generative.recipes import NlaRecipe
+from workspacebench.readers.generative.recipes import NlaRecipe, OracleRecipe
 from workspacebench.readers.generative.reconstructor import Reconstructor, Whitener, at_root_d
 from workspacebench.readers.generative.team import Team
 from workspacebench.readers.generative.verbalizer import Verbalizer, Written
@@ -110,7 +110,7 @@ class Known:
 
 
 def test_the_oracles_reward_is_the_share_that_its_bullets_explain():
-    critic = OracleCritic(Known(), {2: lambda vectors: vectors}, bullets=2)
+    critic = OracleCritic(Known(), {2: lambda vectors: vectors}, OracleRecipe(bullets=2))
     texts = ["- a", "- a\nso\n- b", "- c", "- a\n- a\n- b", "a", "- a\n- b"]
     written = [Written([], text, closed=n < 5) for n, text in enumerate(texts)]
     rewards = critic.rewards(written, torch.tensor([[2.0, 1, -2]] * 6), 2)

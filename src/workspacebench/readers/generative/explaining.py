@@ -43,6 +43,8 @@ class Explainer:
             )
             self._judges = Judges(settings)
             self._judges.check()
+        elif recipe.judge_url is not None:
+            raise InputError("the option judge_url needs explain_judge, such as openai/NAME")
         elif recipe.explain_model != "self":
             load_config(recipe.explain_model)
 

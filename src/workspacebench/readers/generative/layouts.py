@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple
 
-import yaml
+import yaml  # type: ignore[import-untyped,unused-ignore]
 from pydantic import AliasChoices, AliasPath, Field
 
 from workspacebench.core.errors import InputError, unknown

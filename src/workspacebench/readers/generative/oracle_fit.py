@@ -34,27 +34,28 @@ _TRUNCATED_REWARD = -4.0
 _BLANK = "¶"
 
 
-def bullets_of(text: str) -> list[str]:
-    lines = (line.strip() for line in text.splitlines())
-    return [line[1:].strip() for line in lines if line.startswith("- ")]
-
-
-def as_bullets(phrases: Sequence[str]) -> str:
-    return "\n".join(f"- {phrase}" for phrase in phrases)
-
-
 def _phrase(subject: Subject, ids: Sequence[int]) -> str:
-    """On one line, and never empty."""
-    return " ".join(subject.decode(ids).split()) or _BLANK
+    """On one line, and never empty. It keeps a leading space, as the model would write it."""
+    text = subject.decode(ids)
+    return " " * text[:1].isspace() + " ".join(text.split()) if text.strip() else _BLANK
 
 
 class OracleCritic:
     """Variance explained: the share of the whitened activation in the best mix of the bullets."""
 
     def __init__(
-        self, reconstructor: Reconstructor, whiteners: dict[int, Whitener], bullets: int
+        self, reconstructor: Reconstructor, whiteners: dict[int, Whitener], recipe: OracleRecipe
     ) -> None:
-        self.reconstructor, self.whiteners, self._bullets = reconstructor, whiteners, bullets
+        self.reconstructor, self.whiteners = reconstructor, whiteners
+        self._bullets, self._dashes = recipe.bullets, recipe.dashes
+
+    def as_bullets(self, phrases: Sequence[str]) -> str:
+        return "\n".join(f"- {phrase.strip()}" if self._dashes else phrase for phrase in phrases)
+
+    def _bullets_of(self, text: str) -> list[str]:
+        lines, lead = map(str.strip, text.splitlines()), "- " * self._dashes
+        phrases = [line[len(lead) :].strip() for line in lines if line and line.startswith(lead)]
+        return phrases[: self._bullets]
 
     def target(self, vectors: Tensor, layer: int) -> Tensor:
         return self.whiteners[layer](vectors)
@@ -62,7 +63,7 @@ class OracleCritic:
     def explained(
         self, texts: Sequence[str], layer: int, activations: Sequence[Tensor]
     ) -> list[Tensor]:
-        listed = [bullets_of(text)[: self._bullets] for text in texts]
+        listed = list(map(self._bullets_of, texts))
         atoms = activations[0].new_zeros(len(texts), self._bullets, activations[0].shape[-1])
         if phrases := [phrase for each in listed for phrase in each]:
             used = torch.arange(self._bullets) < torch.tensor(list(map(len, listed)))[:, None]
@@ -86,7 +87,7 @@ class _Fit:
         reconstructor = Reconstructor(
             shop.subject, shop.recipe, shop.lora, shop.subject.depth, centred=True, seed=seed
         )
-        self.critic = OracleCritic(reconstructor, self._whiten(), shop.recipe.bullets)
+        self.critic = OracleCritic(reconstructor, self._whiten(), shop.recipe)
 
     def _whiten(self) -> dict[int, Whitener]:
         shop = self._shop
@@ -106,19 +107,23 @@ class _Fit:
         after = text.ids(site.passage)[site.position + 1 :]
         return _phrase(self._subject, after[: rng.randint(1, self._recipe.span)])
 
-    def _spans(self, part: Part) -> tuple[int, list[str], Tensor]:
+    def _spans(self, part: Part) -> tuple[int, list[str], list[Site]]:
         text, layer = self._shop.text, self._shop.layer_of(part)
         sites = text.draw(part.rng, part.size)
-        return layer, [self._span(text, site, part.rng) for site in sites], text.at(sites, layer)
+        return layer, [self._span(text, site, part.rng) for site in sites], sites
+
+    def _examples(self, part: Part) -> tuple[int, list[str], Tensor]:
+        layer, spans, sites = self._spans(part)
+        return layer, spans, self._shop.text.at(sites, layer)
 
     def train_reconstructor(self) -> None:
         def true_spans(cells: Cells) -> list[str]:
             text, rngs = self._shop.held_out.text, map(random.Random, cells.seeds)
             pairs = zip(cells.sites, rngs, strict=True)
-            return [as_bullets([self._span(text, site, rng)]) for site, rng in pairs]
+            return [self.critic.as_bullets([self._span(text, site, rng)]) for site, rng in pairs]
 
         measure = self._shop.measuring(true_spans, self.critic)
-        self._shop.train_reconstructor(self.critic, self._spans, self._recipe.span, measure)
+        self._shop.train_reconstructor(self.critic, self._examples, self._recipe.span, measure)
 
     def _reconstructed(self, spans: Sequence[str], layer: int) -> Tensor:
         return self.critic.whiteners[layer].undo(self.critic.reconstructor.directions(spans, layer))
@@ -139,19 +144,20 @@ class _Fit:
         self._scale_inverter()
 
         def losses(part: Part) -> Iterator[Tensor]:
-            layer, spans, vectors = self._spans(part)
-            if spans[(true := round(recipe.inverter_true_share * part.size)) :]:
-                vectors[true:] = self._reconstructed(spans[true:], layer)
-            answers = [self._subject.renderer.continuation(f" {span}") for span in spans]
-            yield cross_entropy(self._inverter, vectors, layer, answers)
+            layer, spans, sites = self._spans(part)
+            true = round(recipe.inverter_true_share * part.size)
+            inputs = [shop.text.at(sites[:true], layer)] if true else []
+            inputs += [self._reconstructed(spans[true:], layer)] if spans[true:] else []
+            answers = list(map(self._subject.renderer.continuation, spans))
+            yield cross_entropy(self._inverter, torch.cat(inputs), layer, answers)
 
         def one_sample(cells: Cells) -> list[str]:
             written = self._inverter.write(cells.vectors, cells.layer, cells.seeds)
-            return [as_bullets([self._prefixes(each)[-1]]) for each in written]
+            return [self.critic.as_bullets([self._prefixes(each)[-1]]) for each in written]
 
         groups = [Group(shop.weights, recipe.inverter_rate)]
         measure = shop.measuring(one_sample, self.critic)
-        shop.descend("inverter", groups, losses, [recipe.for_card(), recipe.bullets], measure)
+        shop.descend("inverter", groups, losses, recipe.for_card(), measure)
 
     def _prefixes(self, written: Written) -> list[str]:
         """Of 1, 2, 4... tokens, and the whole."""
@@ -177,7 +183,7 @@ class _Fit:
             kept = pursue(
                 own, self.critic.target(vector, layer), recipe.bullets, recipe.distil_gain
             )
-            answers.append(as_bullets([phrases[n] for n in kept or [0]]))
+            answers.append(self.critic.as_bullets([phrases[n] for n in kept or [0]]))
         return answers
 
     def distil(self) -> list[Lesson]:
@@ -195,14 +201,14 @@ class _Fit:
             most=recipe.held_out / recipe.distil_samples,
         )
         part = max(1, _SAMPLES_A_PART // recipe.distil_samples)
-        own = recipe.named("distil")
+        own = recipe.named("distil", "bullets", "dashes")
         return shop.collect("distil", lessons, recipe.distil_rows, part, own, measure)
 
 
 def fit(subject: Subject, out: Path, settings: Settings, name: str, rl: bool) -> dict[str, Any]:
     recipe = OracleRecipe.of(subject, settings, name)
-    if recipe.tag or not "- ".startswith(recipe.prefill):
-        raise InputError(f"{name} writes a list of bullets: it takes no tag, and no prefill but -")
+    if recipe.tag or recipe.prefill:
+        raise InputError(f"{name} is fitted to write a bare list: it takes no tag and no prefill")
     layers = settings.layers_of(subject.depth)
     if recipe.preset == "cpu" and not settings.layers:
         layers = scale_layers(_CPU_LAYERS, subject.depth)

@@ -31,9 +31,12 @@ class Recipe(ReaderOptions):
     CPU: ClassVar[dict[str, Any]] = {
         "passages": 384,
         "tokens": 128,
-        "chat": False,  # a template's own tokens would be most of the work
-        "injection": "unit",
-        "injection_scale": 16000,
+        # The vector comes last and near its own size, so the untrained model already reads it a
+        # little. A chat template's own tokens would be most of the work.
+        "prompt": "\n{marker}",
+        "chat": False,
+        "injection": "scaled",
+        "injection_scale": 2,
         "tag": "",
         "max_tokens": 32,
         "rank": 16,
@@ -49,7 +52,7 @@ class Recipe(ReaderOptions):
         "rl_prompts": 8,
         "rl_samples": 4,
         "rl_rate": 2e-4,
-        "rl_tokens": 20,
+        "rl_tokens": 13,
     }
 
     preset: Literal["cpu", "published"] | None = None
@@ -118,7 +121,7 @@ class Recipe(ReaderOptions):
         """
         given = parse_options(cls, settings, reader)
         preset = given.preset or ("published" if subject.device.type == "cuda" else "cpu")
-        values = cls().model_dump() | (cls.CPU if preset == "cpu" else {}) | {"preset": preset}
+        values = cls(preset=preset).model_dump() | (cls.CPU if preset == "cpu" else {})
         size = min(given.size, text / (values["passages"] * values["tokens"]))
         for name, value in values.items():
             if name.endswith(("_steps", "_rows", "_passages")) and value:
@@ -141,8 +144,7 @@ class Recipe(ReaderOptions):
 
 class OracleRecipe(Recipe):
     CPU: ClassVar[dict[str, Any]] = Recipe.CPU | {
-        "prompt": "{layer}{marker}\n",
-        "prefill": "-",
+        "dashes": False,
         "span": 3,
         "head_rows": 16384,
         "reconstructor_prompt": "{layer} {text}",
@@ -151,14 +153,14 @@ class OracleRecipe(Recipe):
         "reconstructor_steps": 50,
         "whitener_passages": 384,
         "inverter_prompt": "",
-        "inverter_steps": 250,
+        "inverter_steps": 120,
         "inverter_batch": 64,
         "inverter_rate": 1e-3,
         "inverter_true_share": 0.5,
-        "distil_rows": 512,
+        "distil_rows": 384,
         "distil_samples": 8,
         "bullets": 3,
-        "sft_steps": 24,
+        "sft_steps": 30,
         "sft_rate": 5e-4,
     }
 
@@ -169,6 +171,8 @@ class OracleRecipe(Recipe):
     span: Count = 32
     """The most tokens in a phrase."""
     bullets: Annotated[int, Field(ge=1, le=MOST_ATOMS)] = 4
+    dashes: bool = True
+    """Each phrase's line begins with one."""
     whitener_passages: Count = 2048
     reconstructor_prompt: str = "Layer {layer}: {text}"
     reconstructor_steps: Count = 27800
@@ -192,7 +196,6 @@ class OracleRecipe(Recipe):
 
 class NlaRecipe(Recipe):
     CPU: ClassVar[dict[str, Any]] = Recipe.CPU | {
-        "prompt": "={marker}\n",
         "first_position": 12,
         "verbalizer_share": 0.5,
         "explain_rows": 512,

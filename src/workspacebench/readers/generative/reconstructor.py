@@ -105,7 +105,7 @@ class Reconstructor:
     def features(self, texts: Sequence[str], layer: int) -> Tensor:
         """What the head is given: fp32 [texts, d_model]."""
         prompt = self._recipe.reconstructor_prompt
-        rows = [self._ids(filled(prompt, layer=layer, text=text) or " ") for text in texts]
+        rows = [self._ids(filled(prompt, layer=layer, text=text.strip()) or " ") for text in texts]
         with self._adapter.applied():
             hidden = states(self._subject, rows, self._blocks - 1).to(self._matrix)
         ends = torch.tensor(list(map(len, rows)), device=hidden.device)[:, None]

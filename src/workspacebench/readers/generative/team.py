@@ -10,8 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
-from accelerate import PartialState
-from accelerate.utils import broadcast_object_list, gather_object, reduce
+from accelerate import PartialState, utils  # type: ignore[import-untyped,unused-ignore]
 from torch import Tensor
 
 from workspacebench.subject.loading import choose_device
@@ -35,15 +34,15 @@ class Team:
         """What `decide` gives in the first process."""
         if self.size == 1:
             return decide()
-        value: T = broadcast_object_list([decide() if self.leads else None])[0]
+        value: T = utils.broadcast_object_list([decide() if self.leads else None])[0]
         return value
 
     def joined(self, own: list[T]) -> list[T]:
         """Every process's list, in order of rank."""
-        return own if self.size == 1 else list(gather_object(own))
+        return own if self.size == 1 else list(utils.gather_object(own))
 
     def summed(self, own: Tensor) -> Tensor:
-        total: Tensor = own if self.size == 1 else reduce(own, "sum")
+        total: Tensor = own if self.size == 1 else utils.reduce(own, "sum")
         return total
 
 
