@@ -39,4 +39,6 @@ def _rows_of(head: nn.Linear, rows: Tensor) -> nn.Linear:
     part = nn.Linear(head.in_features, int(rows.sum()), head.bias is not None, device="meta")
     for name, _ in list(part.named_parameters()):
         setattr(part, name, nn.Parameter(getattr(head, name)[rows], requires_grad=False))
+    # Split over GPUs, the final norm may be on another than the head.
+    part.register_forward_pre_hook(lambda _, inputs: inputs[0].to(head.weight.device))
     return part
