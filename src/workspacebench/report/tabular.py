@@ -33,9 +33,11 @@ if TYPE_CHECKING:
     from workspacebench.report.evaluation import Evaluation
 
 _SHORT_FLOORS = dict(zip(FLOORS, ("guess", "prompt", "echo", "shuffle", "final"), strict=True))
-_STEERING_CONTROLS = {
+_BESIDE_STEERED = {
+    "value": "value",
+    "net": "net",
     "at_push": "at push",
-    "after_push": "after push",
+    "after_push": "later",
     "unsteered": "no push",
     "random": "random",
 }
@@ -179,20 +181,17 @@ def reader_table(evaluation: "Evaluation", reader: str) -> Table:
 def _steering_row(
     names: Sequence[str], steered: Cell, figures: Mapping[str, Estimate], n: int
 ) -> list[Cell]:
-    value, net, *controls = (
-        Cell(figure(figures[name].value) if name in figures else "")
-        for name in ("value", "net", *_STEERING_CONTROLS)
-    )
-    return [*map(Cell, names), value, net, steered, *controls, Cell(str(n))]
+    beside = (figure(figures[name].value) if name in figures else "" for name in _BESIDE_STEERED)
+    return [*map(Cell, names), steered, Cell(str(n)), *map(Cell, beside)]
 
 
 def _steering_rows(family: str, entries: Sequence[Entry]) -> list[list[Cell]]:
     """The readers, then the floors. A floor has a row for each set of cells that was read."""
     rows: list[list[Cell]] = []
-    floors: dict[tuple[str, str], tuple[Mapping[str, Estimate], list[str]]] = {}
+    floors: dict[tuple[str, str], tuple[dict[str, Estimate], list[str]]] = {}
     for entry in entries:
         extras, cell = entry.results.numbers.extras, steered_cell(entry.results)
-        rows.append(_steering_row([family, entry.reader], cell, extras.steering, extras.n_steered))
+        rows.append(_steering_row([entry.reader, family], cell, extras.steering, extras.n_steered))
         for name, figures in extras.steering_floors.items():
             floors.setdefault((name, repr(figures)), (figures, []))[1].append(entry.reader)
     for (name, _), (figures, readers) in floors.items():
@@ -200,7 +199,7 @@ def _steering_rows(family: str, entries: Sequence[Entry]) -> list[list[Cell]]:
         label = f"floor: {name.replace('_', ' ')}" + f" (for {', '.join(readers)})" * several
         own = figures.get("steered", Estimate())
         rows.append(
-            _steering_row([family, label], Cell(estimate(own.value, own.ci95)), figures, own.n)
+            _steering_row([label, family], Cell(estimate(own.value, own.ci95)), figures, own.n)
         )
     return rows
 
@@ -208,8 +207,8 @@ def _steering_rows(family: str, entries: Sequence[Entry]) -> list[list[Cell]]:
 def steering_table(evaluation: "Evaluation") -> Table:
     rows: list[list[Cell]] = []
     notes = [
-        "Value and net are of the same items and cells with no push. At push and after push split"
-        " steered by token. No push and random are how often a rival is named without its push."
+        "Value and net are of the same items and cells with no push. At push and later are steered"
+        " by token. No push and random are how often a rival is named without its own push."
     ]
     for family in evaluation.families:
         entries = [e for e in evaluation.family_entries(family) if was_steered(e.results)]
@@ -217,15 +216,7 @@ def steering_table(evaluation: "Evaluation") -> Table:
         reasons = (entry.results.numbers.extras.steering_reason for entry in entries)
         notes += [f"{family}: {reason}." for reason in dict.fromkeys(reasons) if reason]
     title = "Steered: how often a reader follows an intermediate that is swapped inside the model"
-    header = [
-        "family",
-        "reader",
-        "value",
-        "net",
-        "steered [95%]",
-        *_STEERING_CONTROLS.values(),
-        "n",
-    ]
+    header = ["reader", "family", "steered [95%]", "n", *_BESIDE_STEERED.values()]
     return Table(title, header, rows, notes)
 
 

@@ -98,7 +98,8 @@ class _Trainer:
         outputs: list[Tensor] = []
 
         def keep(hidden: Tensor) -> Tensor:
-            outputs.append(lined := hidden.unflatten(1, (LINES, LINE_TOKENS)))
+            lined: Tensor = hidden.unflatten(1, (LINES, LINE_TOKENS))
+            outputs.append(lined)
             if len(outputs) - 1 != LAYER:
                 return hidden
             swapped = lined.clone()
