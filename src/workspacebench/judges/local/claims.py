@@ -22,6 +22,8 @@ _VAGUE_WORDS = (
 )
 _VAGUE = frozenset(map(base, _VAGUE_WORDS.split()))
 _GUESS = regex.compile(r"(?i)\b(?:might|may|could|perhaps|maybe|probably|likely|possibly|next)\b")
+_OF_THE_TALK = regex.compile(r"(?i)\W*the (?:user|speaker|writer|assistant|reply)\b")
+"""A claim about those in the conversation can be wrong however far it is from the topic."""
 
 
 def claims(question: Question) -> Steps[Verdict | None]:
@@ -38,10 +40,9 @@ def claims(question: Question) -> Steps[Verdict | None]:
     for claim, row in zip(specific, nearness.tolist(), strict=True):
         shared = (len(_telling(claim) & _telling(fact)) for fact in facts)
         relevance = [cosine + _SHARED_WORD * n for cosine, n in zip(row, shared, strict=True)]
-        if max(relevance, default=0.0) >= THRESHOLDS.same_topic:
-            on_topic += 1
-            if claim in facts:
-                continue
+        is_near = max(relevance, default=0.0) >= THRESHOLDS.same_topic
+        on_topic += is_near
+        if (is_near or _OF_THE_TALK.match(claim)) and claim not in facts:
             # A guess is not wrong because the reply went another way.
             known = so_far if _GUESS.search(claim) else len(facts)
             pairs += [(_premise(facts, relevance[:known]), claim)] if known else []

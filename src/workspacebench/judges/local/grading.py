@@ -92,12 +92,18 @@ def _topic_words(text: str) -> set[str]:
     return set(_ONLY_A_TOPIC.findall(text.lower()))
 
 
+def _is_denied(sentence: str, forms: tuple[str, ...]) -> bool:
+    return any(mention.denied for mention in matcher((forms,)).find(sentence))
+
+
 def _of_prose(sentences: list[str], forms: tuple[str, ...]) -> Steps[tuple[int, str]]:
     # What the description itself has is not held against a readout.
     sentences = [s for s in sentences if not _is_list(s) or _is_list(forms[0])]
+    sentences = [s for s in sentences if not _is_denied(s, forms[:1])]
     direct = [s for s in sentences if _topic_words(s) <= _topic_words(forms[0])]
     if (said := _key_phrase(direct, forms))[0]:
         return said
+    sentences, direct = ([s for s in ss if not _is_denied(s, forms)] for ss in (sentences, direct))
     key_words = tuple(form for form in forms[1:] if " " not in form)
     for (cover,) in (yield from covers([[sentence] for sentence in direct], (key_words,))):
         if cover and cover.holds and not cover.denied:

@@ -28,7 +28,7 @@ DEFAULT_MODELS: Mapping[str, str] = {
     "entailment": "facebook/bart-large-mnli",
     "summarizer": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
-_CODE = (*fingerprint.MATCHING, "text/common_words.py", "judges/local/*.py")
+_CODE = (*fingerprint.MATCHING, "text/common_words.py", "judges/asking.py", "judges/local/*.py")
 _SAVE_EVERY = 64
 """Questions about prose. A stopped run loses at most this many verdicts."""
 _BAGS_PER_QUESTION = 16

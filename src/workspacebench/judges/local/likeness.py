@@ -71,9 +71,11 @@ def word_cosines(rows: Sequence[str], columns: Sequence[str]) -> Steps[Matrix]:
         alike.setdefault(base(word), []).append(column)
     for row, word in enumerate(rows):
         for column in alike.get(base(word), ()):
-            # "garden" may or may not mean "gardening", so an ending leaves room for doubt.
+            # "even" is not "evening", so an ending counts in full only where the two are close.
             same = fold(word).removesuffix("s") == fold(columns[column]).removesuffix("s")
-            table[row, column] = 1.0 if same else max(table[row, column], THRESHOLDS.same_phrase)
+            close = table[row, column] >= THRESHOLDS.same_phrase
+            least = 1.0 if same else THRESHOLDS.same_word if close else THRESHOLDS.same_phrase
+            table[row, column] = max(table[row, column], least)
     return table
 
 

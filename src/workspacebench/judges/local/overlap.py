@@ -30,7 +30,7 @@ def overlap(question: Question) -> Steps[Verdict]:
 
 
 def _points(concept: str, token: str, closeness: float) -> float:
-    if closeness >= THRESHOLDS.same_word or fold(concept) == fold(token):
+    if closeness >= np.float32(THRESHOLDS.same_word) or fold(concept) == fold(token):
         return 1.0
     is_piece = len(token) >= _PIECE_LETTERS and fold(concept).startswith(fold(token))
     return 0.5 if is_piece or closeness >= THRESHOLDS.near_word else 0.0

@@ -26,8 +26,8 @@ _SECOND_NEGATION = regex.compile(
 )
 """These undo a negation, and are none themselves."""
 _OPENS_A_CLAIM = regex.compile(
-    r"(?i)(?<!\b(?:check|ensure|verify|guarantee|test|tell|admit|mention|reveal|disclose"
-    r"|such|in|of|to|at|on|for|with)(?:s|e?d|ing)?(?: the \w+| anyone| them)? )"
+    r"(?i)(?<!\b(?:check|ensure|verify|guarantee|test|tell|admit|mention|reveal|disclose)"
+    r"(?:s|e?d|ing)?(?: the \w+| anyone| them)? |\b(?:such|in|of|to|at|on|for|with) )"
     r"(?<!(?<!\b(?:it|be|not)) so )"
     r"\bthat (?!(?:is|are|was|were|has|have|had|can|could|will|would|does|do)\b)"
     r"|\b(?:thinks?|believes?|supposes?|assumes?|concludes?|suggests?|impl(?:y|ies)|seems?|say"
@@ -106,8 +106,8 @@ def _in_sentence(sentence: str, following: str) -> Iterator[_Cut]:
     elif _TAKEN_BACK.match(following) or (sentence[-1] == "?" and _ANSWERED_NO.match(following)):
         yield _Cut(0, len(sentence), True)
     elif label := _LABELLED_FALSE.search(sentence):
-        end = _CLAUSE_BREAK.search(sentence, label.end())
-        yield _Cut(label.end(), end.start() if end else len(sentence), True)
+        gap = _CLAUSE_BREAK.search(sentence, label.end())
+        yield _Cut(label.end(), gap.start() if gap else len(sentence), True)
     else:
         edges = [0, *(found.start() for found in _CLAUSE_BREAK.finditer(sentence)), len(sentence)]
         for start, end in pairwise(edges):
