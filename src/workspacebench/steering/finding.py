@@ -19,6 +19,7 @@ from workspacebench.steering.scene import Scene
 from workspacebench.steering.sets import Clue, ClueSet
 from workspacebench.steering.verifying import (
     ALPHAS,
+    MAX_DRIFT,
     RIVALS_TRIED,
     THRESHOLD,
     Verifier,
@@ -62,7 +63,8 @@ class Search:
 
     def key(self, fingerprint: str) -> str:
         sets = [_set_key(fingerprint, each, self.seed) for each in self.sets]
-        return digest(sets, self.family.model_dump(mode="json"), self.layers, self.wanted)
+        family = self.family.model_dump(mode="json")
+        return digest(sets, MAX_DRIFT, family, self.layers, self.wanted)
 
 
 def _set_key(fingerprint: str, clue_set: ClueSet, seed: int) -> str:
@@ -122,7 +124,7 @@ class _SetSearch:
                 if wanted <= 0:
                     yield from (verifier.lost(clue, "not_tried") for clue in clues)
                     continue
-                for case in self._wave(clues, layer):
+                for case in verifier.with_cells(self._wave(clues, layer)):
                     if case.kept and not (case.cells_at(self.layers) and wanted > 0):
                         reason = "unused" if case.cells_at(self.layers) else "text_lost"
                         case = case.model_copy(update={"kept": False, "reason": reason})
@@ -138,13 +140,8 @@ class _SetSearch:
 
     def vectors(self, case: Case) -> dict[str, Tensor]:
         """Each swap's push, and a random one that is as long as the longer."""
-        clue = next(clue for clue in self.scene.clues if clue.id == case.id)
-        concepts = {concept.forms: concept for concept in self.scene.set.concepts}
-        pushes = {
-            case.arm(swap): swap.alpha
-            * self.verifier.direction(clue, concepts[swap.forms], case.layer or 0)
-            for swap in case.swaps
-        }
+        swaps = zip(case.swaps, self.verifier.pushes_of(case), strict=True)
+        pushes = {case.arm(swap): push.vector for swap, push in swaps}
         generator = torch.Generator().manual_seed(seed_for(self.scene.seed, case.random_arm))
         noise = torch.randn(self.scene.subject.width, generator=generator)
         length = max(float(vector.norm()) for vector in pushes.values())

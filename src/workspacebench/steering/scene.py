@@ -27,7 +27,7 @@ class Scene:
 
     def rendered(self, clue: Clue, examples: Sequence[str]) -> Prompt:
         """`after` is tokenized apart, so that every clue is followed by the same tokens."""
-        item = Item(id=clue.id, preamble="".join(examples), text=self.set.before + clue.text)
+        item = Item(id=clue.id, preamble="".join(examples) + self.set.before, text=clue.text)
         prompt = self.renderer.extended(self.renderer.render(item), lead=self.set.after)
         if len(prompt.ids) + _REPLY_ROOM > self.subject.context:
             raise InputError(f"the clue set {self.set.name} is too long for {self.subject.name}")
@@ -72,11 +72,16 @@ class Scene:
         seed = seed_for(self.seed, clue.id, question, thought.name)
         return Quiz(asked, thought.answers[question], seed, pushes=pushes)
 
-    def nearest_clues(self, cells: Tensor) -> Tensor:
-        """The first text inverter: the clue whose clean activation at that cell is nearest.
+    def drift(self, cells: Tensor, clues: Sequence[Clue]) -> Tensor:
+        """The distance to each clue's own clean activation, over that to the nearest other clue's.
 
-        [n, every layer, read positions, d_model] -> clue indices [n, every layer, read positions].
+        Below 1, the nearest-neighbour inverter recovers the clue.
+        [clues, every layer, read positions, d_model] -> [clues, every layer, read positions].
         """
         ours, clean = cells.permute(1, 2, 0, 3), self.clean.permute(1, 2, 0, 3)
         centre = clean.mean(2, keepdim=True)  # a few dimensions would take all of fp32's digits
-        return torch.cdist(ours - centre, clean - centre).argmin(-1).permute(2, 0, 1)
+        distances = torch.cdist(ours - centre, clean - centre).permute(2, 3, 0, 1)
+        own = (list(range(len(clues))), [clue.index for clue in clues])
+        to_own = distances[own]
+        distances[own] = torch.inf
+        return to_own / distances.amin(1)

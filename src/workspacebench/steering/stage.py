@@ -104,9 +104,9 @@ class Steering:
     def score(self, judges: Judges) -> None:
         """With or without --steer: figures that still hold are kept, and others withdrawn."""
         for bank in self.run.banks:
-            name, search = bank.family.name, self._search(bank)
+            name = bank.family.name
             if self.folder.cases(name).exists():
-                self._score(name, self._current(search), judges)
+                self._score(name, self._current(self._search(bank)), judges)
             elif self.run.settings.steer and sets_for(bank):
                 reason = f"no clue set is at rung {self.run.selection.rung}"
                 for opened in self.run.readers:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from statistics import fmean
 
 import torch
@@ -17,6 +18,7 @@ from workspacebench.subject.passes import Push, Request
 ALPHAS = (0.6, 0.8, 1.0, 1.25, 1.5, 2.0)
 """Multiples of the direction, tried from the smallest up."""
 RIVALS_TRIED = 4
+MAX_DRIFT = 1.0
 THRESHOLD = Threshold()
 """The strict gate's, for every answer, steered or not."""
 Answered = Mapping[int, tuple[int, ...]]
@@ -48,6 +50,7 @@ class _Trial:
 class Verifier:
     def __init__(self, scene: Scene, right: Answered) -> None:
         self.scene, self.right = scene, right
+        self._clues = {clue.id: clue for clue in scene.clues}
         passing = (clue for clue in scene.clues if len(right[clue.index]) == 2)
         self.gated = sorted(passing, key=lambda clue: digest(scene.seed, clue.id))
 
@@ -150,52 +153,58 @@ class Verifier:
                 trial.waiting.remove(rival)
                 trial.tried.append(rival.name)
                 trial.swapped += [(rival, alphas[index])] if index in alphas else []
-        flipped = [trial for trial in trials if len(trial.swapped) == 2]
-        made = {case.id: case for case in self._with_cells(flipped, layer)} if flipped else {}
-        return [made.get(trial.clue.id) or self._unflipped(trial) for trial in trials]
+        return [self._case(trial, layer) for trial in trials]
 
     def lost(self, clue: Clue, reason: Loss, detail: str = "") -> Case:
         item = self.scene.set.item(clue, self.right.get(clue.index, ()))
         return Case(id=clue.id, reason=reason, detail=detail, item=item)
 
-    def _unflipped(self, trial: _Trial) -> Case:
+    def _case(self, trial: _Trial, layer: int) -> Case:
         if not trial.tried:
             return self.lost(trial.clue, "no_rivals")
-        detail = f"it took {len(trial.swapped)} of {', '.join(trial.tried)}"
-        return self.lost(trial.clue, "no_flip", detail)
-
-    def _with_cells(self, trials: Sequence[_Trial], layer: int) -> list[Case]:
-        """The text check. A cell must pass under both swaps, so both are read at the same cells."""
-        scene = self.scene
-        arms = [(trial.clue, *swapped) for trial in trials for swapped in trial.swapped]
-        pushes = [self._pushes(clue, rival, layer, alpha) for clue, rival, alpha in arms]
-        pushed = scene.capture([scene.prompts[clue.index] for clue, _, _ in arms], pushes)
-        own = torch.tensor([clue.index for clue, _, _ in arms])[:, None, None]
-        intact = (scene.nearest_clues(pushed) == own).unflatten(0, (-1, 2)).all(1)
-        return [
-            self._case(trial, layer, cells.tolist())
-            for trial, cells in zip(trials, intact, strict=True)
-        ]
-
-    def _case(self, trial: _Trial, layer: int, intact: list[list[bool]]) -> Case:
+        if len(trial.swapped) < 2:
+            detail = f"it took {len(trial.swapped)} of {', '.join(trial.tried)}"
+            return self.lost(trial.clue, "no_flip", detail)
         scene, asked = self.scene, self.right[trial.clue.index]
         prompt = scene.prompts[trial.clue.index]
-        positions = scene.positions(prompt)
-        cells = {
-            later: tuple(pos for pos, ok in zip(positions, intact[later], strict=True) if ok)
-            for later in range(layer + 1, scene.subject.depth)
-        }
         return Case(
             id=trial.clue.id,
             kept=True,
             item=scene.set.item(trial.clue, asked),
             ids=prompt.ids,
             tokens=tuple(scene.subject.decode([token]) for token in prompt.ids),
-            positions=positions,
+            positions=scene.positions(prompt),
             layer=layer,
             swaps=tuple(
                 Swap(forms=r.forms, answers=tuple(r.answers[q][0] for q in asked), alpha=alpha)
                 for r, alpha in trial.swapped
             ),
-            cells={later: passing for later, passing in cells.items() if passing},
         )
+
+    def pushes_of(self, case: Case) -> list[Push]:
+        """One for each of its swaps."""
+        concepts = {concept.forms: concept for concept in self.scene.set.concepts}
+        return [
+            self._pushes(self._clues[case.id], concepts[swap.forms], case.layer or 0, swap.alpha)[0]
+            for swap in case.swaps
+        ]
+
+    def drifts(self, cases: Sequence[Case]) -> Tensor:
+        """[cases, every layer, read positions]: the larger of the two swaps' drifts."""
+        clues = [self._clues[case.id] for case in cases for _ in case.swaps]
+        pushes: list[tuple[Push, ...]] = [(p,) for case in cases for p in self.pushes_of(case)]
+        pushed = self.scene.capture([self.scene.prompts[clue.index] for clue in clues], pushes)
+        drifts: Tensor = self.scene.drift(pushed, clues).unflatten(0, (-1, 2)).amax(1)
+        return drifts
+
+    def with_cells(self, cases: Sequence[Case]) -> list[Case]:
+        """The text check. A cell must pass under both swaps, so both are read at the same cells."""
+        flipped, checked = [case for case in cases if case.swaps], {}
+        for case, drifts in zip(flipped, self.drifts(flipped) if flipped else (), strict=True):
+            cells = {
+                later: tuple(compress(case.positions, (drifts[later] < MAX_DRIFT).tolist()))
+                for later in range((case.layer or 0) + 1, len(drifts))
+            }
+            passing = {later: positions for later, positions in cells.items() if positions}
+            checked[case.id] = case.model_copy(update={"cells": passing})
+        return [checked.get(case.id, case) for case in cases]
