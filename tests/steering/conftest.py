@@ -11,7 +11,7 @@ def planted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("planted")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WSB_CACHE", str(folder / "cache"))
-        assert main(["calibrate", "--planted", "--out", str(folder), "--judge", "match"]) == 0
+        assert main(["calibrate", "--planted", "--out", str(folder)]) == 0
     return folder
 
 

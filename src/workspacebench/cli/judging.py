@@ -118,10 +118,10 @@ def calibrate(
     """
     if not planted and (out or seed):
         raise InputError("--out and --seed go with --planted")
-    if planted and (rules or dry_run):
-        raise InputError("--planted takes neither --rules nor --dry-run")
+    if planted and (rules or dry_run or judging != DEFAULTS.judging):
+        raise InputError("--planted takes only --out and --seed: its readouts need no judge")
     if planted:
-        calibrate_planted(out or Path("runs") / f"planted-{seed}", seed, judging)
+        calibrate_planted(out or Path("runs") / f"planted-{seed}", seed)
     else:
         _calibrate_judge(rules, dry_run, judging)
 

@@ -115,21 +115,20 @@ def steer_cheats(run: Path, *, model: str | None = None, device: str = "auto") -
     show_table(headings, rows, "Readers that should not score")
 
 
-def calibrate_planted(out: Path, seed: int, judging: Judging) -> None:
+def calibrate_planted(out: Path, seed: int) -> None:
     from workspacebench.api import run_all
     from workspacebench.report.terminal import steering_tables
     from workspacebench.report.wording import figure
     from workspacebench.steering.planted import calibration
     from workspacebench.store.runs import RunFolder
 
-    judging.judges().check()
     with RunFolder(out).locked():
         planted = calibration.plant(out, seed)
         settings = RunSettings(
             selection=Selection(families=tuple(map(str, planted.families)), seed=seed),
             hardware=Hardware(device="cpu", dtype="float32"),
             fitting=Fitting(corpus=planted.corpus, opt=calibration.LENS_OPTIONS),
-            judging=judging,
+            judging=Judging(judge="match"),
             steer=True,
         )
         evaluation, run = run_all(
