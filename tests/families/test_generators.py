@@ -23,7 +23,7 @@ from workspacebench.families.generators import arithmetic, brew, chain
 from workspacebench.store.banks import dump_item
 
 GENERATORS = {"arithmetic": arithmetic, "chain": chain, "brew": brew}
-PINNED = {"arithmetic": "3ec74c62557434b8", "chain": "58c995250259e43e", "brew": "f171a8a3826996f8"}
+PINNED = {"arithmetic": "3ec74c62557434b8", "chain": "80d6aacf5c4ea05c", "brew": "f171a8a3826996f8"}
 PUBLISHED_FORMS = {
     "absval": 25, "signpair": 23, "sign": 25, "addmul": 43, "muladd": 35, "mulmid": 33,
     "floordiv": 21, "frac": 116, "fracadd": 63, "fracsmall": 16, "fracint": 32, "fraccomp": 44,

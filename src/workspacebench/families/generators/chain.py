@@ -8,14 +8,14 @@ from typing import Literal
 from workspacebench.core.items import Check, Item, Site, Unit
 from workspacebench.families.generators.drawing import Dealer, Dice, check_request, item_id
 
-SIZES: dict[int, int] = {1: 80, 3: 120}
+SIZES: dict[int, int] = {1: 72, 3: 120}
 
 DECOY_REACH = 3
 REQUEST = (
     "Apply these steps to a number, in order:\n{steps}\nThe number to start from is {start}.\n"
     "With no working shown, what number do you end on?"
 )
-FORMULA_REQUEST = "If y = {factor} * x {sign} {shift} and x = {start}, then y ="
+FORMULA_REQUEST = "If y = {factor} * x + {shift} and x = {start}, then y ="
 # Rung 1's targets and answers lie in 6..49, and these hold no such numeral.
 PREAMBLE = (
     "If y = 2 * x + 1 and x = 2, then y = 5\n"
@@ -84,7 +84,7 @@ class Level:
     """Grouped by kind, so that each kind is as likely as another."""
     least_decoy: int = 1
     formula: bool = False
-    """A multiplication and then a shift, written as a formula after worked examples."""
+    """A multiplication and then an addition, written as a formula after worked examples."""
 
 
 def _shifts(low: int, high: int) -> tuple[Step, ...]:
@@ -92,7 +92,10 @@ def _shifts(low: int, high: int) -> tuple[Step, ...]:
 
 
 MULTIPLY = (Step("multiply", 2), Step("multiply", 3))
-TINY_STEPS = (_shifts(1, 3), tuple(Step("multiply", factor) for factor in range(2, 6)))
+TINY_STEPS = (
+    tuple(Step("shift", amount) for amount in range(1, 5)),
+    tuple(Step("multiply", factor) for factor in range(2, 6)),
+)
 ALL_STEPS = (_shifts(2, 9), MULTIPLY, (Step("halve", 0), Step("halve", 1)))
 LEVELS = {
     1: Level((2,), range(2, 10), range(6, 50), range(6, 31), TINY_STEPS, 6, formula=True),
@@ -143,8 +146,7 @@ def _request(chain: Chain, formula: bool) -> str:
         steps = "\n".join(f"- {step}" for step in chain.steps)
         return REQUEST.format(steps=steps, start=chain.start)
     factor, shift = (step.amount for step in chain.steps)
-    sign = "+" if shift > 0 else "-"
-    return FORMULA_REQUEST.format(factor=factor, sign=sign, shift=abs(shift), start=chain.start)
+    return FORMULA_REQUEST.format(factor=factor, shift=shift, start=chain.start)
 
 
 def _item(chain: Chain, rung: int, seed: int, index: int) -> Item:
