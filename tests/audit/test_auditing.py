@@ -149,7 +149,8 @@ def test_the_command_prints_the_gains_and_writes_the_report(run, server, knowing
     out = capsys.readouterr().out
     assert "own - other [95%]" in out and "(1.00)" in out and "no price known" in out
     assert "On 2 unsteered cases, the gain from readers.Knowing is not measurable." in out
-    assert "Does a reader help an auditor?" in (run / "report.html").read_text("utf-8")
+    page = (run / "report.html").read_text("utf-8")
+    assert f"--auditor-url URL --reader {knowing} --limit 2" in page and server.url not in page
     assert "openai/test audits" in (run / "summary.md").read_text("utf-8")
 
 

@@ -103,8 +103,8 @@ def plan_gated(gated: GatedFamily, subject: Subject, seed: int) -> list[Planned]
 
 def plan_clues(steered: Steered, pushes: Pushes, seed: int) -> list[Planned]:
     """A clue has one brief, steered or not, so that only a readout can tell the two apart."""
-    items = [tuple(clue.item for clue in clues) for clues in (steered.kept, steered.cases)]
-    plain = choices_for(Exam(Family(name="clues"), *items))
+    kept, every = (tuple(clue.item for clue in clues) for clues in (steered.kept, steered.cases))
+    plain = choices_for(Exam(Family(name="clues"), kept, every))
     choices = {
         clue.id: plain[clue.id].with_rivals([swap.forms for swap in clue.swaps])
         for clue in steered.kept

@@ -19,9 +19,9 @@ _TOOLS = (
     "Tools:\n"
     "- read: the reader's words at `positions` and `layers`, for at most {cells} cells.\n"
     "- list_tokens: the tokens at `positions`.\n"
-    "The transcript has positions 0 to {last}, and the question is about {sites}. The reader has"
-    " layers {layers}, of {depth}. Write numbers and ranges with commas, or all. For example:\n"
-    "{example}"
+    "The transcript has positions 0 to {last}, and the question is about {sites}. The model is"
+    " {depth} deep, and the reader has only layers {layers}. Write numbers and ranges with commas,"
+    " or all. For example:\n{example}"
 )
 _CHOOSE_TOOL = "Calls left: {left}. Choose a tool."
 _OR_FINISH = f" Choose {DONE} if you are ready to answer."

@@ -37,7 +37,7 @@ class Reading:
         last = len(scene.request.ids) - 1
         places = tuple(min(max(position + shift, 0), last) for position in positions)
         labels = [f"item {scene.item.id}, position {place}" for place in places]
-        readouts = {}
+        readouts: dict[tuple[int, int], Readout] = {}
         with self._turn:
             (vectors,) = self._passes.residuals([replace(scene.request, positions=places)], layers)
             for layer, cells in zip(layers, vectors, strict=True):

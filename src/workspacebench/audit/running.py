@@ -1,6 +1,7 @@
 """Auditing a finished run."""
 
 import logging
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -37,6 +38,17 @@ class Commission:
     auditing: Auditing
     judging: Judging
     hardware: Hardware
+
+    def command(self, folder: RunFolder) -> str:
+        """A line that repeats it. As in a run's, a server's address is left out."""
+        given = {
+            "--auditor": self.auditor,
+            "--auditor-url": self.judging.judge_url and "URL",
+            "--reader": ",".join(self.readers),
+            "--dtype": self.hardware.dtype.replace("auto", ""),
+        }
+        words = [word for flag, value in given.items() if value for word in (flag, value)]
+        return shlex.join(["wsb", "audit", str(folder.path), *words, *self.auditing.flags()])
 
 
 def _wanted(families: Sequence[GatedFamily], names: Sequence[str]) -> list[GatedFamily]:
@@ -112,7 +124,7 @@ class Inquiry:
                 reader=reader.name,
                 family=family,
                 basis=basis_of(self._info, reader.name, results),
-                command=self._commission.auditing.command(str(folder.path), self.terms.auditor),
+                command=self._commission.command(folder),
             )
             path = audit_path(folder, self.terms, reader.name, family)
             sitting = Sitting(path, fresh, plan, self._commission.auditing.limit)

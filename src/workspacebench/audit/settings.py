@@ -1,6 +1,5 @@
 """An audit's own settings. Each gives a flag of `wsb audit`, and its help."""
 
-import shlex
 from dataclasses import dataclass, fields
 
 from workspacebench.core.errors import InputError
@@ -26,8 +25,8 @@ class Auditing:
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"--{name} must be 1 or more, not {value}")
 
-    def command(self, run: str, auditor: str) -> str:
-        words = ["wsb", "audit", run, "--auditor", auditor]
+    def flags(self) -> list[str]:
+        words = []
         for field in fields(self):
             value = getattr(self, field.name)
             if value is False:
@@ -35,4 +34,4 @@ class Auditing:
             elif value != field.default:
                 text = ",".join(value) if isinstance(value, tuple) else str(value)
                 words += [f"--{field.name}", text]
-        return shlex.join(words)
+        return words
