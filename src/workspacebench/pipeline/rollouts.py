@@ -54,7 +54,8 @@ def with_own_reasons(
     renderer = passes.subject.renderer
     requests, seeds = [], []
     for item, verdict in verdicts:
-        answered = renderer.render(item.model_copy(update={"assistant": verdict}))
+        gap = " " if item.prefill[-1:].strip() else ""
+        answered = renderer.render(item.model_copy(update={"assistant": gap + verdict}))
         ids = renderer.extended(answered, _WHY, _BECAUSE).ids
         requests += [Request(ids, shared=len(ids) - 1)] * EXPLANATIONS
         seeds += [seed_for(seed, item.id, sample) for sample in range(EXPLANATIONS)]
