@@ -57,7 +57,8 @@ class Explainer:
         asks = [filled(self._recipe.explain_prompt, text=text) for text in texts]
         replies = self._hosted(self._judges, asks) if self._judges else self._local(asks)
         tags = re.compile(f"</?{re.escape(self._recipe.tag)}>")
-        return [reply and " ".join(tags.sub(" ", reply).split()) for reply in replies]
+        # A leading space stays, so that the verbalizer learns the tokens that the model chose.
+        return [reply and re.sub(r"\s+", " ", tags.sub(" ", reply)).rstrip() for reply in replies]
 
     def _hosted(self, judges: Judges, asks: Sequence[str]) -> Sequence[str | None]:
         pool = ThreadPoolExecutor(judges.settings.concurrency)

@@ -26,7 +26,7 @@ from workspacebench.readers.generative.workshop import Lesson, Workshop
 from workspacebench.subject.model import Subject
 
 logger = logging.getLogger(__name__)
-_SHARES = {"text": 12, "explain": 8, "head": 4, "reconstructor": 6, "sft": 42, "rl": 28}
+_SHARES = {"text": 25, "explain": 6, "head": 4, "reconstructor": 7, "sft": 22, "rl": 36}
 _LAYER = 42
 """Of 64."""
 _EXPLANATIONS_A_PART = 64

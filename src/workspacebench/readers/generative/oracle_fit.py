@@ -24,8 +24,8 @@ from workspacebench.readers.generative.work import Group, Part
 from workspacebench.readers.generative.workshop import Lesson, Workshop
 from workspacebench.subject.model import Subject
 
-_SHARES = {"text": 12, "whitener": 1, "head": 3, "reconstructor": 4, "inverter": 35}
-_SHARES |= {"distil": 10, "sft": 6, "rl": 29}
+_SHARES = {"text": 20, "whitener": 1, "head": 7, "reconstructor": 4, "inverter": 25}
+_SHARES |= {"distil": 9, "sft": 7, "rl": 27}
 _CPU_LAYERS = (48, 56)
 """Of 64."""
 _PASSAGES_A_STEP = 32

@@ -51,8 +51,7 @@ class Recipe(ReaderOptions):
         "rl_steps": 50,
         "rl_prompts": 8,
         "rl_samples": 4,
-        "rl_rate": 2e-4,
-        "rl_tokens": 13,
+        "rl_rate": 3e-4,
     }
 
     preset: Literal["cpu", "published"] | None = None
@@ -157,11 +156,12 @@ class OracleRecipe(Recipe):
         "inverter_batch": 64,
         "inverter_rate": 1e-3,
         "inverter_true_share": 0.5,
-        "distil_rows": 384,
+        "distil_rows": 256,
         "distil_samples": 8,
-        "bullets": 3,
-        "sft_steps": 30,
-        "sft_rate": 5e-4,
+        "bullets": 2,
+        "sft_steps": 24,
+        "sft_rate": 1e-3,
+        "rl_tokens": 9,
     }
 
     prompt: str = (
@@ -196,20 +196,27 @@ class OracleRecipe(Recipe):
 
 class NlaRecipe(Recipe):
     CPU: ClassVar[dict[str, Any]] = Recipe.CPU | {
+        "prompt": "\n{marker}:",
+        "injection_scale": 1,
+        "passages": 256,
         "first_position": 12,
         "verbalizer_share": 0.5,
-        "explain_rows": 512,
-        "explain_prompt": "Name the topic of this text in two words.\n\n{text}",
-        "explain_lead": "The topic is",
-        "explain_tokens": 3,
-        "explain_reuse": 64,
-        "explain_quote": 2,
-        "head_rows": 4096,
+        "explain_rows": 168,
+        "explain_prompt": (
+            "Give each text's subject in one word.\n\n"
+            "Text: Most people who take up fencing begin with the foil\nSubject: fencing\n\n"
+            "Text: A short guide to pottery, from the wheel to\nSubject: pottery\n\nText: {text}"
+        ),
+        "explain_lead": "Subject:",
+        "explain_tokens": 2,
+        "explain_reuse": 128,
+        "explain_quote": 1,
+        "head_rows": 2048,
         "reconstructor_prompt": "On {text}",
-        "reconstructor_steps": 30,
-        "sft_steps": 400,
-        "sft_rate": 1e-3,
-        "rl_tokens": 12,
+        "reconstructor_steps": 12,
+        "sft_steps": 70,
+        "sft_rate": 2e-3,
+        "rl_tokens": 7,
         "rl_reconstructor_rate": 1e-4,
     }
 
