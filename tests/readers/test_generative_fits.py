@@ -231,10 +231,10 @@ def test_a_preset_grows_with_its_size_and_shrinks_with_a_small_corpus():
 def test_a_hosted_model_can_write_the_explanations(bench, tmp_path, server):
     server.script = [scripted_server.Said("", ending="refused")]
     server.default = scripted_server.Said({"explanation": "A <explanation>mill\nby a river"})
-    hosted = {"explain_judge": "openai/test", "judge_url": server.url, "explain_rows": 4}
+    hosted = {"explain_judge": "openai/test", "judge_url": server.url, "explain_rows": 8}
     hosted |= {"tag": "explanation", "explain_quote": 0, "held_out": 2}
     stages = bench.fit("nla-sft", tmp_path, **hosted)["stages"]
-    assert stages["explain"]["curve"] == [{"step": 1, "rows": 3}]
+    assert stages["explain"]["curve"] == [{"step": 1, "rows": 7}]
     assert stages["reconstructor"]["held_out"]["examples"][0]["words"] == "A mill by a river"
     assert all(call.user.split("\n\n", 1)[1] in bench.corpus.read_text() for call in server.calls)
 
