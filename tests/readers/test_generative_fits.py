@@ -232,11 +232,11 @@ def test_a_hosted_model_can_write_the_explanations(bench, tmp_path, server):
     server.script = [scripted_server.Said("", ending="refused")]
     server.default = scripted_server.Said({"explanation": "A <explanation>mill\nby a river"})
     hosted = {"explain_judge": "openai/test", "judge_url": server.url, "explain_rows": 8}
-    hosted |= {"tag": "explanation", "explain_quote": 0, "held_out": 2}
+    hosted |= {"explain_prompt": "{text}", "tag": "explanation", "explain_quote": 0, "held_out": 2}
     stages = bench.fit("nla-sft", tmp_path, **hosted)["stages"]
     assert stages["explain"]["curve"] == [{"step": 1, "rows": 7}]
     assert stages["reconstructor"]["held_out"]["examples"][0]["words"] == "A mill by a river"
-    assert all(call.user.split("\n\n", 1)[1] in bench.corpus.read_text() for call in server.calls)
+    assert all(call.user in bench.corpus.read_text() for call in server.calls)
 
 
 @pytest.mark.parametrize(
