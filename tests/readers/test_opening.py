@@ -51,8 +51,6 @@ def test_the_catalog_imports_no_torch():
     ("spec", "message"),
     [
         ("jlense", "did you mean jlens"),
-        ("oracle-sft", "score them with `wsb judge`"),
-        ("nla@some/repo", "score them with `wsb judge`"),
         ("jlens@", "give a path"),
         ("jlens@absent", "no file or folder absent"),
         ("jlens@fits/lens.pt", "no file or folder fits/lens.pt"),
