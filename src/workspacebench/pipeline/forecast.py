@@ -117,10 +117,10 @@ def _judging(gated: GatedFamily, grid: plan.Grid, prose: bool, settings: RunSett
     if settings.judging.floors:
         score_floors(exam, sheet, judge, {})
     more = len(gated.kept) / max(1, len(items)) - 1
-    return judges.estimate + Usage(
-        *(round(count * more) for count in (own.calls, own.input_tokens, own.output_tokens)),
-        own.cost_usd and own.cost_usd * more,
+    calls, read, written = (
+        round(n * more) for n in (own.calls, own.input_tokens, own.output_tokens)
     )
+    return judges.estimate + Usage(calls, read, written, own.cost_usd and own.cost_usd * more)
 
 
 def _tokens(gated: GatedFamily, settings: RunSettings) -> tuple[float, float]:
