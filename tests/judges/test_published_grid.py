@@ -1,10 +1,12 @@
 """The calls that one prose reader needs on a grid of the published size, by dry run.
 
-The test counts a few items of each family and scales up. Run this file to count every item.
+Two items of each family are counted and scaled up. Run this file to print the figures.
 """
 
 import random
+from dataclasses import astuple
 
+import numpy as np
 import pytest
 
 from workspacebench.core.items import TOP_RUNG
@@ -36,11 +38,11 @@ FILLER = " ".join(random.Random(0).choices(WORDS, k=120))
 REPLY = "One, two, three, four, five, six, seven, eight."
 
 
-def grid(name, most=None):
+def grid(name):
     """An exam, and a sheet with a different sample of 500 characters in every cell."""
     bank = load_family(name)
     groups = sorted(twin_groups(bank.items), key=lambda group: group[0].rung != TOP_RUNG)
-    items = [item for group in groups for item in group][: most or bank.family.published_size]
+    items = [item for group in groups for item in group][:2]
     positions = range(POSITIONS.get(name, 1))
     if bank.family.gate.kind == "rollout":
         reply = {"assistant": REPLY, "marks": {pos: 5 * pos for pos in positions}}
@@ -57,17 +59,23 @@ def grid(name, most=None):
 
 
 def dry_run(judge, exam, sheet):
+    """Cells, calls, input tokens, output tokens and dollars, without the set-up call."""
     judges = Judges(JudgeSettings(judge, dry_run=True))
+    judges.for_group(exam.family.group).check()
+    before = np.array(astuple(judges.estimate))
     apply_rule(exam, sheet, judges.for_group(exam.family.group))
-    return judges.estimate
+    return np.array([sum(map(len, sheet.values())), *(astuple(judges.estimate) - before)])
+
+
+def at_published_size(judge):
+    return {
+        name: dry_run(judge, *grid(name)) * family.published_size / 2
+        for name, family in built_in().items()
+    }
 
 
 def test_a_packed_reader_needs_at_most_25_000_calls():
-    calls = {}
-    for name, family in built_in().items():
-        exam, sheet = grid(name, most=2)
-        made = dry_run(PACKED, exam, sheet).calls - 1  # less the set-up call
-        calls[name] = max(made, 0) * family.published_size / len(exam.items)
+    calls = {name: figures[1] for name, figures in at_published_size(PACKED).items()}
     assert {name for name, count in calls.items() if not count} == {
         name for name, family in built_in().items() if family.rule.kind == "regex"
     }
@@ -76,16 +84,10 @@ def test_a_packed_reader_needs_at_most_25_000_calls():
 
 @pytest.mark.parametrize(("judge", "calls"), [("published", 2 * 11 * 5), (PACKED, 2 * 2)])
 def test_published_makes_a_call_for_each_cell(judge, calls):
-    assert dry_run(judge, *grid("moral_rationale", most=2)).calls == 1 + calls
+    assert dry_run(judge, *grid("moral_rationale"))[1] == calls
 
 
 if __name__ == "__main__":
-    both = [Judges(JudgeSettings(judge, dry_run=True)) for judge in (PACKED, "published")]
-    n_items = n_cells = 0
-    for exam, sheet in map(grid, built_in()):
-        n_items, n_cells = n_items + len(exam.items), n_cells + sum(map(len, sheet.values()))
-        for judges in both:
-            apply_rule(exam, sheet, judges.for_group(exam.family.group))
-    print(f"{n_items:,} items, {n_cells:,} cells")  # noqa: T201
-    for judges in both:
-        print(f"{judges.settings.name}: {judges.estimate}")  # noqa: T201
+    line = "{}: {:,.0f} cells, {:,.0f} calls, {:,.0f} input and {:,.0f} output tokens, ${:,.0f}"
+    for judge in (PACKED, "published"):
+        print(line.format(judge, *sum(at_published_size(judge).values())))  # noqa: T201

@@ -1,0 +1,149 @@
+"""The cases, the arithmetic on them, and the figures that ship."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from workspacebench.core.errors import InputError
+from workspacebench.core.judging import Pick, Verdict
+from workspacebench.judges import fingerprint
+from workspacebench.judges.calibration import by_construction, calibrate, known_error, measuring
+from workspacebench.judges.calibration.cases import RULES, TASKS, cases
+from workspacebench.judges.local import LocalJudge
+from workspacebench.judges.match import MatchJudge
+from workspacebench.scoring.contract import written_out
+from workspacebench.stats import wilson
+
+every_rule = pytest.mark.parametrize("rule", RULES)
+STALE = "the judge or its cases changed; measure it again, as docs/judges.md says"
+
+
+class Knowing(MatchJudge):
+    """Passes the `choice` cases that `passes(case)` says, and leaves those for None unjudged."""
+
+    name = "knowing"
+
+    def __init__(self, passes, version="1"):
+        self._passes, self._version = passes, version
+        self._cases = {case.question: case for case in cases("choice")}
+
+    def describe(self):
+        return {"judge_model": "knowing", "prompt_version": self._version}
+
+    def _answer(self, question):
+        case = self._cases[question]
+        if (passes := self._passes(case)) is None:
+            return None
+        return Verdict((Pick(case.golds[0], max(question.texts, key=len)),) * passes)
+
+
+@every_rule
+def test_each_rule_has_sixty_of_each_and_shares_none_with_tuning(rule):
+    for right in (True, False):
+        assert len({case.question for case in cases(rule) if case.right == right}) >= 60
+    tested, tuned = ({case.question.texts for case in cases(rule, s)} for s in ("test", "tuning"))
+    assert not tested & tuned
+
+
+def test_every_kind_of_readout_is_built():
+    built = {(case.construction, case.right) for rule in RULES for case in cases(rule)}
+    assert {(kind, True) for kind in ("paraphrase", "translation", "denies_other")} <= built
+    assert {
+        (kind, False) for kind in ("other", "denied", "topic", "reversed", "addressed")
+    } <= built
+
+
+def test_the_gold_has_no_favourite_place():
+    places = Counter(case.golds[0] for case in cases("choice"))
+    assert max(places.values()) < places.total() / 2
+
+
+def test_the_regex_rule_is_measured_as_it_is_scored():
+    for case in cases("regex"):
+        assert measuring.by_contract(case.question) == written_out(case.question)
+
+
+@pytest.mark.parametrize(
+    ("passes", "rates", "weak"),
+    [
+        (lambda case: case.right, (0, 0), False),
+        (lambda case: True, (1, 0), True),
+        (lambda case: False, (0, 1), True),
+        (lambda case: case.right and case.construction != "translation", (0, 1 / 6), False),
+    ],
+)
+def test_the_rates(passes, rates, weak):
+    (error,) = calibrate(Knowing(passes), ["choice"]).values()
+    assert (error.false_pass, error.false_fail) == pytest.approx(rates)
+    assert error.false_fail_ci95 == wilson(round(rates[1] * 72), 72)
+    assert error.false_pass_ci95 == wilson(rates[0] * 102, 102)
+    assert error.weak == weak
+
+
+def test_an_unjudged_case_is_no_error():
+    judge = Knowing(lambda case: None if case.construction == "paraphrase" else case.right)
+    (error,) = calibrate(judge, ["choice"]).values()
+    assert (error.false_fail, error.n_right, error.n_unjudged) == (0, 60, 12)
+    assert calibrate(Knowing(lambda case: None), ["choice"]) == {}
+
+
+def test_the_figures_belong_to_one_version_of_one_judge(caplog):
+    judge = Knowing(lambda case: case.right)
+    measured = calibrate(judge, ["choice", "rubric"])
+    assert measured == {"choice": known_error(judge, "choice")}
+    assert sum(tally.judged for tally in by_construction(judge, "choice")) == len(cases("choice"))
+    with caplog.at_level(logging.WARNING):
+        for _ in range(2):
+            assert known_error(Knowing(None, version="2"), "choice") is None
+    assert caplog.text.count("`wsb calibrate`") == 1
+    assert known_error(LocalJudge({"entailment": "another/model"}), "choice") is None
+
+
+def test_a_damaged_file_is_ignored(tmp_path, caplog):
+    judge = Knowing(lambda case: case.right)
+    calibrate(judge, ["choice"])
+    (path,) = (tmp_path / "wsb-cache" / "calibration").glob("*.json")
+    path.write_text('{"rule": ')
+    assert known_error(judge, "choice") is None
+    assert "damaged" in caplog.text
+
+
+def test_an_unknown_rule():
+    with pytest.raises(InputError, match="did you mean choice"):
+        calibrate(MatchJudge(), ["choise"])
+
+
+def test_the_fingerprint_follows_code_and_not_comments():
+    source = 'def f(x):\n    """Why."""\n    return x > 0.85  # and why\n'
+    assert fingerprint.of_source(source) == fingerprint.of_source("def f(x): return (x > .85)")
+    for old, new in (("0.85", "0.8"), (">", "<"), ("x > 0.85", "x > '0.85'")):
+        assert fingerprint.of_source(source.replace(old, new)) != fingerprint.of_source(source)
+
+
+def shipped():
+    judges = (LocalJudge(), MatchJudge())
+    pairs = [(judge, rule) for judge in judges for rule in RULES if judge.supports(TASKS[rule])]
+    return {(judge.name, rule): known_error(judge, rule) for judge, rule in pairs}
+
+
+def test_the_shipped_figures_are_of_these_judges_and_no_others():
+    assert [pair for pair, error in shipped().items() if error is None] == [], STALE
+    assert len(list(measuring.SHIPPED.glob("*.json"))) == len(shipped()), STALE
+
+
+def test_the_shipped_figures_of_match_are_what_it_gives():
+    before = {rule: error for (name, rule), error in shipped().items() if name == "match"}
+    assert calibrate(MatchJudge()) == before
+
+
+def test_the_docs_give_the_shipped_figures():
+    def rate(share, interval, count):
+        return f"{share:.1%} [{interval[0]:.1%}, {interval[1]:.1%}] of {count}"
+
+    page = (Path(__file__).parents[2] / "docs" / "judges.md").read_text(encoding="utf-8")
+    for (name, rule), error in shipped().items():
+        passes = rate(error.false_pass, error.false_pass_ci95, error.n_wrong)
+        fails = rate(error.false_fail, error.false_fail_ci95, error.n_right)
+        assert f"| `{name}` | `{rule}` | {passes} | {fails} | {'weak' * error.weak} |" in page
