@@ -15,6 +15,7 @@ from workspacebench.readers.base import Opened, Settings
 from workspacebench.readers.checkpoints import check_model, file_hash, short_name
 from workspacebench.readers.generative import layouts, nla_fit, oracle_fit
 from workspacebench.readers.generative.adapters import ADAPTER_CONFIG, Adapter, weights_file
+from workspacebench.readers.generative.cards import CARD_FILE
 from workspacebench.readers.generative.recipes import NlaRecipe, OracleRecipe, Recipe
 from workspacebench.readers.generative.verbalizer import Verbalizer
 from workspacebench.subject.loading import load_subject
@@ -109,6 +110,8 @@ class GenerativeReader:
         files = [f for at in checkpoint.adapters for f in (weights_file(at), at / ADAPTER_CONFIG)]
         described |= card.model_dump(exclude={"format", "model", "unembed_hash"}, exclude_none=True)
         described |= {"checkpoint": file_hash(checkpoint.card_file, *files)}
+        if checkpoint.card_file.name != CARD_FILE:  # a published one may hold several
+            described["adapters"] = ", ".join(folder.name for folder in checkpoint.adapters)
         described |= {"samples": str(recipe.samples), "seed": str(settings.seed)}
         return Opened(
             self._name,
