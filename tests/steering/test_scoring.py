@@ -99,6 +99,14 @@ def test_too_few_items_are_not_measurable_and_say_which_steps_lost_the_rest():
     assert "of 22 clues 19 were verified, 2 did not give both answers" in standing.reason
 
 
+def test_later_tokens_alone_do_not_make_an_item_count():
+    cases = steered()
+    case = cases.kept[0].model_copy(update={"cells": {3: (8,), 4: (7, 8)}})
+    assert (case.cells_at([3]), case.cells_at([3, 4])) == ([], [(3, 8), (4, 7), (4, 8)])
+    standing = score(cases, sheet(cases, follower, [(3, 8)]), MatchJudge(), {})
+    assert standing.figures is None and "only 0 verified items have a cell" in standing.reason
+
+
 def test_an_unjudged_readout_is_no_miss():
     class Refusing(MatchJudge):
         def answer(self, questions):

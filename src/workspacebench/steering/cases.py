@@ -26,7 +26,7 @@ LOSSES: dict[Loss, str] = {
     "layer_choice": "were spent on choosing the layer",
     "no_rivals": "had no two rivals that the model knows",
     "no_flip": "did not give both answers of two rivals at any push",
-    "text_lost": "had no cell that still gives the original clue",
+    "text_lost": "no longer gave the original clue at the pushed token",
 }
 """The steps, in order."""
 FLOORS = ("inverter", "next_token")
@@ -79,7 +79,13 @@ class Case(Record):
         return f"{self.id}~{RANDOM}"
 
     def cells_at(self, layers: Sequence[int]) -> list[Cell]:
-        return [(layer, pos) for layer in layers for pos in self.cells.get(layer, ())]
+        """None, unless the pushed token has one there.
+
+        Only that token is known to hold the rival. A later one may pass the text check merely
+        because the push has not reached it yet.
+        """
+        cells = [(layer, pos) for layer in layers for pos in self.cells.get(layer, ())]
+        return cells if any(pos == self.positions[0] for _, pos in cells) else []
 
 
 class Steered(Record):

@@ -31,6 +31,8 @@ from workspacebench.subject.passes import Passes
 logger = logging.getLogger(__name__)
 PROTOCOL_VERSION = 1
 """Raised whenever a case could change, so that no cached one is reused."""
+TEXT_CHECK_VERSION = 1
+"""The same for the text check, which is cheap and is never cached."""
 PUSH_DEPTHS = (0.1, 0.2, 0.3, 0.4)
 TUNING_CLUES = 5
 _WAVE = 16
@@ -64,7 +66,7 @@ class Search:
     def key(self, fingerprint: str) -> str:
         sets = [_set_key(fingerprint, each, self.seed) for each in self.sets]
         family = self.family.model_dump(mode="json")
-        return digest(sets, MAX_DRIFT, family, self.layers, self.wanted)
+        return digest(sets, TEXT_CHECK_VERSION, MAX_DRIFT, family, self.layers, self.wanted)
 
 
 def _set_key(fingerprint: str, clue_set: ClueSet, seed: int) -> str:

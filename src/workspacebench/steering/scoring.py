@@ -79,6 +79,11 @@ def floor_sheets(folder: SteeringFolder, steered: Steered) -> dict[str, Sheet]:
     }
 
 
+def _cases_read(steered: Steered, sheet: Sheet) -> list[Case]:
+    """Those that were read at the pushed token, as `Case.cells_at` requires."""
+    return [c for c in steered.kept if any(r.pos == c.positions[0] for r in sheet.get(c.id, ()))]
+
+
 def _rule(steered: Steered) -> Rule:
     """The family's, for one gold at any of the cells."""
     own = steered.family.rule
@@ -111,7 +116,7 @@ class Marked:
 
     def __init__(self, steered: Steered, sheet: Sheet, judge: Judge) -> None:
         self.steered, self.sheet, self.judge = steered, sheet, judge
-        self.cases = [case for case in steered.kept if sheet.get(case.id)]
+        self.cases = _cases_read(steered, sheet)
         self.unjudged = 0
         self._named: dict[tuple[str, Forms], set[Cell]] = defaultdict(set)
         """(arm, rival) -> the cells that name that rival, and not the original."""
@@ -239,7 +244,7 @@ def _too_few(steered: Steered, cases: Sequence[Case]) -> str:
 
 
 def score(steered: Steered, sheet: Sheet, judge: Judge, floors: Mapping[str, Sheet]) -> Standing:
-    cases, steps = [case for case in steered.kept if sheet.get(case.id)], steered.steps()
+    cases, steps = _cases_read(steered, sheet), steered.steps()
     if reason := _too_few(steered, cases):
         return Standing(len(cases), reason, steps=steps)
     # A bag holds the word or does not. A judge of meaning might take "French" for France.

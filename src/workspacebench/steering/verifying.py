@@ -19,6 +19,7 @@ ALPHAS = (0.6, 0.8, 1.0, 1.25, 1.5, 2.0)
 """Multiples of the direction, tried from the smallest up."""
 RIVALS_TRIED = 4
 MAX_DRIFT = 1.0
+"""Up to here, the original clue's activation is the nearest."""
 THRESHOLD = Threshold()
 """The strict gate's, for every answer, steered or not."""
 Answered = Mapping[int, tuple[int, ...]]

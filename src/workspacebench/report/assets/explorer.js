@@ -14,7 +14,7 @@ const REASONS = new Map(Object.entries({
   layer_choice: "it was spent on choosing the layer to steer",
   no_rivals: "the model knows no two rivals to steer it to",
   no_flip: "no push made the model give both answers of two rivals",
-  text_lost: "once steered, no cell still gives the original clue",
+  text_lost: "once steered, the pushed token no longer gives the original clue",
 }));
 let items = [];
 let matching = [];
