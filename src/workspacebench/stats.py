@@ -79,6 +79,5 @@ def wilson(hits: float, n: int) -> Interval | None:
         return None
     share, z2 = hits / n, _Z**2 / n
     half = _Z * math.sqrt(share * (1 - share) / n + z2 / (4 * n))
-    return max(0.0, (share + z2 / 2 - half) / (1 + z2)), min(
-        1.0, (share + z2 / 2 + half) / (1 + z2)
-    )
+    low, high = ((share + z2 / 2 + side) / (1 + z2) for side in (-half, half))
+    return low if hits else 0.0, high if hits < n else 1.0

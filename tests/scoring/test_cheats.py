@@ -5,6 +5,8 @@ from collections import Counter
 from functools import cache
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from marking import exam_of, scores_of, the_answer
 
 from workspacebench.families.catalog import built_in, load_family
@@ -53,6 +55,22 @@ def test_no_cheat_earns_net(name):
     exam = small_exam(name)
     nets = {cheat: scores_of(exam, say).net for cheat, say in cheats(exam).items()}
     assert {cheat: net for cheat, net in nets.items() if net > 0.05} == {}
+
+
+@pytest.mark.parametrize("name", ["user_modeling", "multihop"])
+@given(st.randoms(use_true_random=False))
+@settings(max_examples=15)
+def test_no_fixed_list_earns_net_on_a_quick_tier(name, rng):
+    exam = exam_of(name, most=24)
+    listed = rng.sample(golds(exam), rng.randint(1, len(golds(exam))))
+    assert scores_of(exam, lambda _: ", ".join(listed)).net <= 1e-9
+
+
+def test_a_gold_that_is_alone_of_its_kind_has_a_foil_among_the_golds():
+    exam = exam_of("directed_modulation", most=24)
+    assert 2 in Counter(item.units[0].kind for item in exam.items).values()  # one pair of twins
+    for listed in (golds(exam), golds(exam)[::2], golds(exam)[1::2]):
+        assert scores_of(exam, lambda _, words=listed: ", ".join(words)).net <= 0
 
 
 @every_family

@@ -3,8 +3,12 @@
 The golds of a kind are sorted into a ring, and each item takes those that lie a fixed set of steps
 further on. Every gold is then a foil exactly as often as it is a gold, so a reader that says the
 same thing everywhere has a `net` of 0, however common its words.
+
+Where only one option can be picked, that is not enough: a list could name each gold and none of
+its foils. There the ring is cut into blocks, whose items all have each other's golds for options.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +26,7 @@ from workspacebench.text.words import key
 Forms = tuple[str, ...]
 OPEN_FOILS = 20
 """For each unit, under the rules that show a judge no fixed number of options."""
+_ONE_PICK = ("choice", "all_choices")
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ def _own(rule: Rule, item: Item, index: int, twin: Item | None) -> tuple[Forms, 
 
 
 def _room(rule: Rule, item: Item, own: int) -> int:
-    if rule.kind in ("choice", "all_choices"):
+    if rule.kind in _ONE_PICK:
         # At least one, or else a list of the family's golds would name no option but the right one.
         return max(1, rule.options - 1 - own)
     if rule.kind == "multi_select":
@@ -105,10 +110,15 @@ def _ring(rule: Rule, places: Sequence[_Place], foils: dict[str, list[Foils]]) -
     lopsided = 2 * commonest > size
     # Equal golds are neighbours, so a step of `commonest` or more never lands on the item's own.
     steps = range(1, size) if lopsided else range(commonest, size - commonest + 1)
+    rooms = [_room(rule, item, len(foils[item.id][index].own)) for item, index in ring]
+    blocks = max(commonest, min(math.ceil(size / (min(rooms) + 1)), size // 2))
     drawn = []
     for at, (item, index) in enumerate(ring):
         unit, own = item.units[index], foils[item.id][index].own
-        taken = [golds[(at + step) % size] for step in _spread(steps, _room(rule, item, len(own)))]
+        if rule.kind in _ONE_PICK and not lopsided:
+            taken = [golds[mate] for mate in range(at % blocks, size, blocks) if mate != at]
+        else:
+            taken = [golds[(at + step) % size] for step in _spread(steps, rooms[at])]
         others = _wrong(rule, item, unit, _in_own_wording(taken, own))
         if not others and not lopsided:  # with no foil at all, a list of every gold would pass
             onward = (golds[(at + step) % size] for step in steps)
@@ -133,13 +143,32 @@ def _from_bank(
 ) -> list[Forms]:
     item, index = place
     found: list[Forms] = []
-    for other, at in shuffled(kin, item.id) if count > 0 else ():
+    block = sorted(key(forms[0]) for forms in (known.gold, *known.others))
+    for other, at in shuffled(kin, str(block)) if count > 0 else ():
         for forms in _wrong(rule, item, item.units[index], [other.units[at].forms]):
             if not any(_confusable(forms, shown, 0.0) for shown in (*known.options, *found)):
                 found.append(forms)
         if len(found) >= count:
             break
     return found
+
+
+def _rings(items: Iterable[Item]) -> tuple[list[list[_Place]], set[tuple[str, int]]]:
+    """A ring for each kind, and the (id, unit) of golds that are the only one of their kind."""
+    by_role: dict[str, list[list[_Place]]] = {}
+    alone: dict[str, list[_Place]] = {}
+    for (role, _), places in _kinds(items).items():
+        if len(set(map(_name, places))) > 1:
+            by_role.setdefault(role, []).append(places)
+        else:
+            alone.setdefault(role, []).extend(places)
+    for role, places in alone.items():  # they are each other's foils, or one joins another kind
+        if len(set(map(_name, places))) == 1 and role in by_role:
+            max(by_role[role], key=len).extend(places)
+        else:
+            by_role.setdefault(role, []).append(places)
+    lonely = {(item.id, index) for places in alone.values() for item, index in places}
+    return [ring for rings in by_role.values() for ring in rings], lonely
 
 
 def foils_for(exam: Exam) -> dict[str, list[Foils]]:
@@ -152,15 +181,9 @@ def foils_for(exam: Exam) -> dict[str, list[Foils]]:
         ]
         for item in exam.items
     }
-    alone: dict[str, list[_Place]] = {}
-    for (role, _), places in _kinds(exam.items).items():
-        if len(set(map(_name, places))) > 1:
-            _ring(rule, places, foils)
-        else:
-            alone.setdefault(role, []).extend(places)
-    for places in alone.values():  # the only gold of each kind: they are each other's foils
+    rings, lonely = _rings(exam.items)
+    for places in rings:
         _ring(rule, places, foils)
-    lonely = {(item.id, index) for places in alone.values() for item, index in places}
     in_bank = _kinds(by_id.values())
     for item in exam.items:
         for index, unit in enumerate(item.units):
@@ -170,7 +193,7 @@ def foils_for(exam: Exam) -> dict[str, list[Foils]]:
                 known = replace(
                     known, kin=tuple(_from_bank(rule, (item, index), known, kin, count))
                 )
-            if rule.kind in ("choice", "all_choices"):
+            if rule.kind in _ONE_PICK:
                 spare = rule.options - len(known.options)
                 fillers = _from_bank(rule, (item, index), known, kin, spare)
                 known = replace(known, fillers=tuple(fillers))
