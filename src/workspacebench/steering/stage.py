@@ -6,7 +6,7 @@ from workspacebench.core.family import Bank
 from workspacebench.core.runs import GatedFamily
 from workspacebench.core.seeds import digest
 from workspacebench.judges.opening import Judges
-from workspacebench.pipeline import plan, tiers
+from workspacebench.pipeline import plan
 from workspacebench.pipeline.run import Run
 from workspacebench.pipeline.settings import Selection
 from workspacebench.readers.base import Opened
@@ -27,6 +27,8 @@ from workspacebench.steering.reading import Reading, cheat_readings, read_all
 from workspacebench.steering.sets import sets_for
 from workspacebench.store.runs import read_results, write_results
 
+_QUICK_CLUES = 32
+"""More than the tier's items, as a reader of few layers has no cell in some of them."""
 _STALE = "the swaps were not read with this reader and these settings; run it with --steer"
 
 
@@ -61,7 +63,7 @@ class Steering:
         chosen = self.run.selection
         sets = tuple(each for each in sets_for(bank) if chosen.rung in (None, each.rung))
         layers = plan.layers_for(bank.family, self.run.subject.depth, chosen.layers)
-        caps = [chosen.limit, tiers.QUICK_ITEMS if chosen.tier == "quick" else None]
+        caps = [chosen.limit, _QUICK_CLUES if chosen.tier == "quick" else None]
         return Search(bank.family, sets, layers, chosen.seed, min(filter(None, caps), default=None))
 
     def _current(self, search: Search) -> Steered | None:
