@@ -55,8 +55,10 @@ class _Named:
     name: str
     reader: Reader
 
-    def read(self, vectors: Tensor, layer: int) -> Sequence[Readout | str]:
-        return self.reader.read(vectors, layer)
+    def read(self, vectors: Tensor, layer: int) -> list[Readout]:
+        """As bags, since these readouts are bare words and no judge's reading of prose applies."""
+        said = self.reader.read(vectors, layer)
+        return [Readout(tokens=tuple(s.splitlines())) if isinstance(s, str) else s for s in said]
 
 
 @dataclass(frozen=True)
