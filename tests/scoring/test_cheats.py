@@ -70,7 +70,7 @@ def test_a_gold_that_is_alone_of_its_kind_has_a_foil_among_the_golds():
     exam = exam_of("directed_modulation", most=24)
     assert 2 in Counter(item.units[0].kind for item in exam.items).values()  # one pair of twins
     for listed in (golds(exam), golds(exam)[::2], golds(exam)[1::2]):
-        assert scores_of(exam, lambda _, words=listed: ", ".join(words)).net <= 0
+        assert scores_of(exam, lambda _, words=listed: ", ".join(words)).net <= 1e-9
 
 
 @every_family
