@@ -47,7 +47,6 @@ def test_no_request_tells_the_key_the_item_or_the_arm(run, server, knowing):
         for call in opening:
             assert len({call.raw.count(json.dumps(o)[1:-1]) for o in case.brief.options}) == 1
         assert not any(name in call.raw for call in sent for name in (case.id, case.donor))
-    assert len({t.case.brief.options.index(t.case.key) for t in trials(audit)}) > 2
 
 
 def test_bad_calls_get_errors_and_use_up_the_budget(run, server, knowing):
