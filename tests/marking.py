@@ -47,6 +47,9 @@ class Literal(MatchJudge):
 
     name = "literal"
 
+    def describe(self):
+        return {"judge_model": self.name}
+
     def supports(self, task):
         return True
 

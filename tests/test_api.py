@@ -1,5 +1,7 @@
 """`workspacebench.evaluate`."""
 
+import json
+
 import pytest
 import tiny
 import torch
@@ -76,3 +78,4 @@ def test_on_real_weights_the_gate_keeps_items_and_a_lens_reads_them(tmp_path):
     extras = evaluation["logit", "basic_readout"].numbers.extras
     assert extras.status == "measured" and extras.net_ci95[0] > extras.floors["shuffled"].net
     assert extras.net > 0.3
+    assert len(json.loads((tmp_path / "run.json").read_text())["revision"]) == 40

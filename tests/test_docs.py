@@ -21,7 +21,7 @@ BLOCK = re.compile(r"^```(sh|python)(?: file=(\S+))?\n(.*?)^```", re.DOTALL | re
 
 
 def commands_in(text):
-    lines = text.replace("\\\n", " ").splitlines()
+    lines = text.replace("\\\n", " ").replace(" && ", "\n").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("wsb ")]
 
 

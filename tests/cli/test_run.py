@@ -27,7 +27,7 @@ class Frail:
         if self.calls == int(os.environ.get("FAIL_AT", 0)):
             {
                 "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
-                "interrupt": lambda: signal.raise_signal(signal.SIGINT),
+                "interrupt": lambda: signal.default_int_handler(signal.SIGINT, None),
                 "raise": lambda: 1 / 0,
             }[os.environ["FAIL_BY"]]()
         return [f"{vector.sum():.3f}" for vector in vectors]

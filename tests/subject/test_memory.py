@@ -7,6 +7,8 @@ import transformers
 
 from workspacebench.core.errors import InputError, StoppedEarly
 from workspacebench.core.family import GRID, scale_layers
+from workspacebench.readers.base import Opened
+from workspacebench.readers.opening import read_cells
 from workspacebench.subject import loading
 from workspacebench.subject.memory import is_out_of_memory
 from workspacebench.subject.passes import Passes, Request
@@ -33,6 +35,18 @@ def test_running_out_of_memory_halves_the_batch_and_changes_nothing(caplog):
     assert "going on with 2 rows" in caplog.text
     tight, free = (torch.cat(p.residuals(REQUESTS, [2])) for p in (cramped(3), roomy))
     torch.testing.assert_close(tight, free, atol=1e-4, rtol=1e-4)
+
+
+def test_a_reader_that_runs_out_gets_fewer_cells():
+    class Hungry:
+        def read(self, vectors, layer):
+            if len(vectors) > 2:
+                raise torch.OutOfMemoryError
+            return [str(int(vector)) for vector in vectors]
+
+    cells = list(map(str, range(9)))
+    readouts = read_cells(Opened("hungry", Hungry()), torch.arange(9)[:, None], 0, cells)
+    assert [readout.texts[0] for readout in readouts] == cells
 
 
 def test_with_no_room_for_one_row_the_run_stops():

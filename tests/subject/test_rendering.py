@@ -128,9 +128,9 @@ def test_a_model_too_large_is_refused_with_its_size_before_loading(tmp_path):
         loading.load_subject(str(tmp_path), "cpu", "float32")
 
 
-@pytest.mark.parametrize(("amx", "dtype"), [(False, torch.float32), (True, torch.bfloat16)])
-def test_bfloat16_only_where_the_processor_has_it(monkeypatch, amx, dtype):
-    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
+@pytest.mark.parametrize(("native", "dtype"), [(False, torch.float32), (True, torch.bfloat16)])
+def test_bfloat16_only_where_the_processor_has_it(monkeypatch, native, dtype):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
     assert loading.choose_dtype("auto", torch.device("cpu")) == dtype
 
 

@@ -25,6 +25,7 @@ from workspacebench.core.family import GRID, scale_layers
 from workspacebench.core.items import Frozen
 from workspacebench.core.readouts import Reader
 from workspacebench.store.files import validate
+from workspacebench.subject.memory import Halving
 
 
 @dataclass(frozen=True)
@@ -79,3 +80,4 @@ class Opened:
     """The only layers that it can read. None for any."""
     settings: Mapping[str, str] = field(default_factory=dict)
     """Everything that can change a readout, a hash of its weights included."""
+    halving: Halving = field(default_factory=Halving, compare=False)

@@ -24,6 +24,7 @@ from workspacebench.readers.base import Opened, ReaderOptions, Settings, parse_o
 from workspacebench.readers.catalog import READERS, BuiltIn, parse_spec
 from workspacebench.readers.own import describe, folder_name, open_own
 from workspacebench.store.files import cache_dir, open_text, write_json
+from workspacebench.subject.memory import is_out_of_memory
 from workspacebench.subject.model import Subject
 
 logger = logging.getLogger(__name__)
@@ -189,17 +190,19 @@ def read_cells(opened: Opened, vectors: Tensor, layer: int, cells: Sequence[str]
     if opened.layers is not None and layer not in opened.layers:
         known = ", ".join(map(str, opened.layers))
         raise InputError(f"reader {opened.name} cannot read layer {layer}; it has {known}")
-    readouts: list[Readout] = []
-    size = _BATCH[opened.prose]
-    for start in range(0, len(cells), size):
-        batch, labels = vectors[start : start + size], cells[start : start + size]
+
+    def read(rows: Sequence[int]) -> list[Readout]:
+        batch, labels = vectors[list(rows)], [cells[row] for row in rows]
         try:
-            readouts += _read_batch(opened, batch, layer, labels)
+            return _read_batch(opened, batch, layer, labels)
         except InputError:
             for row in range(len(labels) if len(labels) > 1 else 0):  # to name the very cell
                 _read_batch(opened, batch[row : row + 1], layer, labels[row : row + 1])
             raise
-    return readouts
+
+    rows, size = range(len(cells)), _BATCH[opened.prose]
+    batches = (rows[start : start + size] for start in rows[::size])
+    return [readout for batch in batches for readout in opened.halving.run(batch, read)]
 
 
 def _read_batch(opened: Opened, vectors: Tensor, layer: int, cells: Sequence[str]) -> list[Readout]:
@@ -216,6 +219,8 @@ def _read_batch(opened: Opened, vectors: Tensor, layer: int, cells: Sequence[str
     except StoppedEarly:
         raise
     except (Exception, SystemExit) as error:
+        if is_out_of_memory(error):
+            raise
         raise fault(where, f"it raised {describe(error)}") from error
     if isinstance(given, Readout) or not isinstance(given, list | tuple):
         raise fault(where, f"it returned a {type(given).__name__}, not a list of readouts")

@@ -4,9 +4,12 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError
 from torch import Tensor, nn
 
 from workspacebench.core.errors import InputError
@@ -27,7 +30,7 @@ class Subject:
         self.model = model
         self.tokenizer = tokenizer
         self.name: str = name or model.config.name_or_path or type(model).__name__
-        self.revision: str | None = getattr(model.config, "_commit_hash", None)
+        self.revision: str | None = _revision(model.config.name_or_path)
         self.config = model.config.get_text_config()
         self.decoder, self.blocks = self._find_blocks()
         self.head: nn.Linear = model.get_output_embeddings()
@@ -131,6 +134,17 @@ class Subject:
         sums = [f"{weight.detach().sum(dtype=torch.float32).item():.3e}" for weight in weights]
         template = str(self.tokenizer.chat_template)
         return digest(_sample_hash(weights), sums, settings, str(self.dtype), template)
+
+
+def _revision(name: str) -> str | None:
+    """The commit that the Hub's cache holds for `main`. A loaded model does not record its own."""
+    if not name or Path(name).exists():
+        return None
+    try:
+        found = try_to_load_from_cache(name, "config.json")
+    except HFValidationError:
+        return None
+    return Path(found).parent.name if isinstance(found, str) else None
 
 
 def _sample_hash(tensors: Sequence[Tensor]) -> str:
