@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL := HuggingFaceTB/SmolLM2-360M-Instruct
 
-.PHONY: setup test lint demo bench
+.PHONY: setup test lint demo bench reference
 
 setup: .venv/.ready
 
@@ -27,3 +27,6 @@ demo: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks
+
+reference: setup
+	$(BIN)/python -m benchmarks.reference
