@@ -15,8 +15,11 @@ from pathlib import Path
 from benchmarks import findings
 from workspacebench import Evaluation
 from workspacebench.cli.main import main as wsb
-from workspacebench.report import formats, matrix, tabular, writing
+from workspacebench.report import formats, tabular, writing
+from workspacebench.report.aggregate import is_hallucination
 from workspacebench.report.formats import Cell, Table
+from workspacebench.report.sources import Entry
+from workspacebench.report.wording import estimate, state
 from workspacebench.store.files import write_text
 from workspacebench.store.runs import read_gate
 
@@ -38,7 +41,8 @@ STEPS = {
     "135M-lenses": f"--reader {_LENSES},patchscopes --families single-token",
     "135M-steered": f"--reader {_LENSES} --families multihop --steer",
     "135M-trained": f"--reader {_TRAINED} --families basic_readout,typo",
-    "135M-hallucination": f"--reader jlens@{{0}}/jlens,patchscopes,{_TRAINED} --families hallucination",
+    "135M-hallucination": f"--reader jlens@{{0}}/jlens,patchscopes,{_TRAINED}"
+    " --families hallucination",
     "360M-all": "--reader logit,jlens",
     "360M-steered": "--reader logit,jlens --families multihop --steer",
     "360M-prose": "--reader patchscopes --families multihop,typo,basic_readout_mt,typo_mt,"
@@ -91,6 +95,12 @@ def _yields(work: Path, sizes: Sequence[str]) -> Table:
     return _table("Items kept, of those tried", ["family", *sizes], rows)
 
 
+def _score(entry: Entry | None) -> str:
+    if entry and is_hallucination(entry) and state(entry.results) == "measured":
+        return f"rate {estimate(entry.results.numbers.value, entry.results.numbers.ci95)}"
+    return tabular.net_cell(entry.results if entry else None).text
+
+
 def _section(size: str, evaluation: Evaluation) -> Iterator[str]:
     yield f"## {size}\n"
     with tempfile.TemporaryDirectory() as folder:
@@ -98,7 +108,13 @@ def _section(size: str, evaluation: Evaluation) -> Iterator[str]:
         (DOCS / "results").mkdir(exist_ok=True)
         shutil.copy(Path(folder) / "net-by-family.svg", DOCS / "results" / f"{size}.svg")
     yield f"![Net by family at {size}](results/{size}.svg)\n"
-    yield formats.markdown(matrix.as_table(evaluation, matrix.views(evaluation)[0]))
+    rows = []
+    for family in evaluation.families:
+        entries = [evaluation.entry(reader, family) for reader in evaluation.readers]
+        if any(entry and state(entry.results) == "measured" for entry in entries):
+            rows.append([family, *map(_score, entries)])
+    header = ["family", *evaluation.readers]
+    yield formats.markdown(_table("Net on the measurable families", header, rows))
     if evaluation.steered:
         yield formats.markdown(tabular.steering_table(evaluation))
 

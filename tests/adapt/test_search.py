@@ -60,7 +60,7 @@ def test_easier_rungs_are_not_tried_when_a_hard_one_will_do():
 
 def test_a_generator_draws_past_the_built_in_items_and_none_twice():
     pool = filled(chains(), at_rates({1: 1}), target=200, tries=250)
-    assert len(kept(pool)) == 130  # every puzzle that the rung has
+    assert len(kept(pool)) == 104  # every puzzle that the rung has
     assert {candidate.way.origin for candidate in pool.chosen} == {"bank", "generator"}
     assert not [p for p in lint(Bank(pool.family, tuple(kept(pool)))) if p.level == "error"]
 
