@@ -9,7 +9,8 @@ from workspacebench.core.family import Bank, Family
 from workspacebench.core.items import Item
 from workspacebench.core.runs import Decision
 from workspacebench.families.lint import lint
-from workspacebench.pipeline.tiers import FULL_ITEMS, Decide, Group
+from workspacebench.pipeline.settings import FULL_ITEMS
+from workspacebench.pipeline.tiers import Decide, Group
 from workspacebench.text.words import key
 
 Origin = Literal["bank", "generator", "writer"]

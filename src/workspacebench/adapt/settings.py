@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workspacebench.core.errors import InputError
-from workspacebench.pipeline.assistant import check_name
-from workspacebench.pipeline.tiers import FULL_ITEMS
+from workspacebench.pipeline.settings import FULL_ITEMS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,4 +29,6 @@ class Adapting:
             if (value := getattr(self, name)) < 1:
                 raise InputError(f"--{name.replace('_', '-')} must be 1 or more, not {value}")
         if self.writer is not None:
+            from workspacebench.pipeline.assistant import check_name
+
             check_name(self.writer)

@@ -12,6 +12,9 @@ from workspacebench.core.seeds import digest
 if TYPE_CHECKING:
     from workspacebench.judges.opening import Judges
 
+FULL_ITEMS = 40
+"""The full tier turns to easier rungs until a family has so many."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:

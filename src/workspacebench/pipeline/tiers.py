@@ -10,8 +10,9 @@ from workspacebench.core.items import TOP_RUNG, Item
 from workspacebench.core.progress import Advance, stage
 from workspacebench.core.runs import Decision
 from workspacebench.core.seeds import digest
+from workspacebench.pipeline.settings import FULL_ITEMS
 
-QUICK_ITEMS, QUICK_TRIES, FULL_ITEMS = 24, 80, 40
+QUICK_ITEMS, QUICK_TRIES = 24, 80
 PROBE = 8
 """Items tried on a rung, of which half must pass, for the quick tier to take that rung."""
 _LARGEST_WAVE = 48
