@@ -61,9 +61,8 @@ def evaluate(
     if isinstance(readers, str):
         readers = split_list([readers])
     specs = list(readers) if isinstance(readers, Sequence) else [readers]
-    return run_all(model, tokenizer, specs, chosen, None if out is None else Path(out), overwrite)[
-        0
-    ]
+    folder = None if out is None else Path(out)
+    return run_all(model, tokenizer, specs, chosen, folder, overwrite)[0]
 
 
 def split_list(values: Sequence[str]) -> tuple[str, ...]:

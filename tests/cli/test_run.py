@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import signal
 from pathlib import Path
 
@@ -102,6 +103,24 @@ def test_a_reader_that_raises_is_named_with_its_cell(run, monkeypatch):
     Path("my.py").write_text("class Broken:\n    def read(self, vectors, layer): return 1 / 0")
     message = refusal(*run(reader="my.py:Broken"))
     assert all(part in message for part in ("my.Broken", "layer 1", "item ", "ZeroDivisionError"))
+
+
+def test_a_dry_run_needs_no_weights_and_counts_what_a_run_then_does(run, model):
+    shutil.copytree(model, "hollow", ignore=shutil.ignore_patterns("*.safetensors"))
+    words = run(families="typo,chain_intermediates")
+    said = succeeds(*("hollow" if word == model else word for word in words), "--dry-run").out
+    assert not Path("run").exists()
+    assert all(f"{name}:" in said for name in ("Memory", "Disk", "Judge", "Time"))
+    succeeds(*words)
+    cells = sum(len(lines_of(file)) for file in Path("run/readouts/logit").glob("*.jsonl"))
+    assert f"Cells:  {cells:,}," in said
+
+
+def test_a_dry_run_counts_a_hosted_judge_s_calls(model):
+    words = ["--model", model, "--reader", "patchscopes", "--families", "typo", "--limit", 48]
+    said = succeeds("run", *words, "--judge", "published", "--no-floors", "--dry-run").out
+    # One for each item and layer. The call that checks the set-up is scaled up with the sample.
+    assert f"Judge:  {48 * 3 + 2} calls" in said
 
 
 def test_two_runs_in_one_folder_are_refused(run):

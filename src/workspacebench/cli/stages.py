@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workspacebench.cli import options
+from workspacebench.cli.forecasting import show_forecast
 from workspacebench.cli.options import DEFAULTS
 from workspacebench.cli.screen import emit, show, show_table, tell
 from workspacebench.core.errors import InputError
@@ -23,6 +24,7 @@ def run(
     reader: options.Readers = ("logit", "jlens"),
     out: Path | None = None,
     steer: bool = False,
+    dry_run: bool = False,
     overwrite: options.Overwrite = False,
     selection: options.Selection = DEFAULTS.selection,
     judging: options.Judging = DEFAULTS.judging,
@@ -37,6 +39,7 @@ def run(
         out: The run folder. By default, one under runs/ that is named after the settings.
         steer: Also swap the intermediate inside the model, with the text unchanged, and score
             how often each reader follows the swap.
+        dry_run: Print the cells, memory, disk, judge calls and time, and load no weights.
     """
     from workspacebench.api import run_all
     from workspacebench.report.terminal import tables
@@ -44,6 +47,9 @@ def run(
     settings = RunSettings(
         selection=selection, hardware=hardware, fitting=fitting, judging=judging, steer=steer
     )
+    if dry_run:
+        show_forecast(model, reader, settings)
+        return
     evaluation, folder = run_all(model, None, reader, settings, out, overwrite)
     show(*tables(evaluation))
     tell(f"Report: {folder / 'report.html'}")

@@ -34,7 +34,7 @@ from workspacebench.subject.model import Subject
 from workspacebench.subject.passes import Passes
 
 logger = logging.getLogger(__name__)
-_OUTPUTS = ("gate", "readouts", "floors", "scores", "steering")
+_OUTPUTS = ("gate", "readouts", "floors", "scores", "steering", "audits")
 _ELSEWHERE = "choose another --out, or add --overwrite to replace it"
 
 

@@ -47,7 +47,8 @@ def open_reader(spec: str | Reader, subject: Subject, settings: Settings) -> Ope
         return replace(_load(name, module, subject, path, settings), name=name)
     path = _fetch(source, module, subject, settings) if isinstance(source, str) else source
     whole = source if isinstance(source, str) else str(source.resolve())
-    label = f"{name}-{folder_name(Path(whole).name)[:40]}-{digest(whole)[:6]}"
+    stem = folder_name(Path(whole).name)[:40]
+    label = "-".join([name, *([] if stem in name.split("-") else [stem]), digest(whole)[:6]])
     return replace(_load(name, module, subject, path, settings), name=label)
 
 

@@ -88,6 +88,7 @@ def render(evaluation: Evaluation, downloads: Mapping[str, str]) -> str:
         views=matrix.views(evaluation),
         differences=list(matrix.differences(evaluation)),
         by_family=charts.by_family(evaluation) if few else [],
+        steering=tabular.steering_table(evaluation) if evaluation.steered else None,
         by_layer=charts.net_by_layer(evaluation),
         shelves=shelves,
         audits=_audits(evaluation),

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from workspacebench.report.evaluation import Evaluation
 from workspacebench.report.formats import Table
-from workspacebench.report.tabular import digest, steering_table
+from workspacebench.report.tabular import steering_table
 from workspacebench.report.wording import State, printable
 
 _STYLES: dict[State, str] = {
@@ -27,7 +27,7 @@ _NAMES = ("family", "reader", "worst group")
 
 def tables(evaluation: Evaluation) -> list[RenderableType]:
     """One for each reader, with its overall lines, then steering and the ranking."""
-    return [_Fitted(table) for table in digest(evaluation)]
+    return [_Fitted(table) for table in evaluation.tables()]
 
 
 def steering_tables(evaluation: Evaluation) -> list[RenderableType]:
