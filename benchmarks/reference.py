@@ -40,9 +40,10 @@ STEPS = {
     # A prose reader has 72 cells a family, and 144 where an item has several read sites.
     "135M-lenses": f"--reader {_LENSES},patchscopes --families single-token",
     "135M-steered": f"--reader {_LENSES} --families multihop --steer",
-    "135M-trained": f"--reader {_TRAINED} --families basic_readout,typo",
+    "135M-trained": f"--reader {_TRAINED} --families basic_readout,poetry,typo",
     "135M-hallucination": f"--reader jlens@{{0}}/jlens,patchscopes,{_TRAINED}"
     " --families hallucination",
+    "135M-prose-steered": f"--reader patchscopes,{_TRAINED} --families multihop --steer",
     "360M-all": "--reader logit,jlens",
     "360M-steered": "--reader logit,jlens --families multihop --steer",
     "360M-prose": "--reader patchscopes --families multihop,typo,basic_readout_mt,typo_mt,"
