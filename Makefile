@@ -14,7 +14,7 @@ setup: .venv/.ready
 	touch $@
 
 test: setup
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

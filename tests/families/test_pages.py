@@ -10,6 +10,7 @@ from workspacebench.core.family import Bank, Family, Rule, RuleKind
 from workspacebench.core.items import Item, Site, Unit
 from workspacebench.core.results import FloorName
 from workspacebench.families import lint as lint_module
+from workspacebench.families import listing
 from workspacebench.families.catalog import built_in, load_family
 from workspacebench.families.lint import lint
 from workspacebench.families.pages import family_page, pages
@@ -28,6 +29,10 @@ def test_the_committed_pages_are_current():
     current = pages()
     stale = [name for name in committed | current if committed.get(name) != current.get(name)]
     assert not stale, "run `python -m workspacebench.families.pages docs/families`"
+
+
+def test_the_shipped_listing_is_current():
+    assert listing.shipped() == listing.counted(), "run `python -m workspacebench.families.listing`"
 
 
 def test_the_command_writes_a_linked_page_for_each_family(tmp_path):

@@ -1,5 +1,6 @@
 """`list`, `lint` and `draw`: the commands about items."""
 
+from json import dumps
 from pathlib import Path
 
 from workspacebench.cli.screen import emit, inert, show_table, tell
@@ -14,29 +15,14 @@ def list_(*, json: bool = False) -> None:
     Args:
         json: Print JSON. A family's `items` are those at the published difficulty.
     """
-    from workspacebench.core.items import TOP_RUNG
-    from workspacebench.families.catalog import built_in, rung_sizes
+    from workspacebench.families.listing import shipped
     from workspacebench.readers.catalog import READERS, plugins
-    from workspacebench.store.files import to_json
 
-    sizes = {name: rung_sizes(family) for name, family in built_in().items()}
-    families = [
-        {
-            "name": name,
-            "group": family.group,
-            "items": sizes[name][TOP_RUNG],
-            "easier_items": sum(n for rung, n in sizes[name].items() if rung < TOP_RUNG),
-            "published_size": family.published_size,
-            "rule": family.rule.kind,
-            "rungs": sizes[name],
-            "tests": family.tests,
-        }
-        for name, family in built_in().items()
-    ]
+    families = shipped()
     readers = [{"name": n, "kind": e.kind, "about": e.about} for n, e in READERS.items()]
     readers += [{"name": n, "kind": "", "about": p.value} for n, p in plugins().items()]
     if json:
-        emit(to_json({"families": families, "readers": readers}, indent=1))
+        emit(dumps({"families": families, "readers": readers}, ensure_ascii=False, indent=1))
         return
     headings = ["family", "group", "items", "easier", "published", "rule"]
     show_table(headings, [list(family.values())[: len(headings)] for family in families])

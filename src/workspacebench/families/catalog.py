@@ -2,7 +2,6 @@
 
 import importlib
 import tomllib
-from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -10,12 +9,11 @@ from types import ModuleType
 
 from workspacebench.core.errors import InputError, unknown
 from workspacebench.core.family import Bank, Family
-from workspacebench.core.items import TOP_RUNG, Item
+from workspacebench.core.items import Item
 from workspacebench.store.banks import (
     BANK_FORMAT,
     check_format,
     distinct_items,
-    item_fields,
     read_items,
 )
 from workspacebench.store.files import read_text, validate
@@ -86,16 +84,6 @@ def sizes(generator: str) -> dict[int, int]:
     """How many items of each rung a generator puts in the built-in bank."""
     counts: dict[int, int] = _generator(generator).SIZES
     return counts
-
-
-def rung_sizes(family: Family) -> dict[int, int]:
-    """For a built-in family, without the cost of checking its items."""
-    if family.generator:
-        return sizes(family.generator)
-    rungs = Counter(
-        fields.get("rung", TOP_RUNG) for _, fields in item_fields(DATA / f"{family.name}.jsonl")
-    )
-    return dict(sorted(rungs.items()))
 
 
 def draw(generator: str, rung: int, count: int, seed: int) -> list[Item]:
