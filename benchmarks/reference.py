@@ -130,7 +130,8 @@ def page(work: Path) -> str:
         for claim, verdict, evidence in test(evaluation)
     ]
     header = ["claim", "model", "verdict", "evidence, with 95% intervals"]
-    parts = [_INTRODUCTION, "## Findings\n"]
+    lacking = [f"The {size} runs have not been made.\n" for size in SIZES if size not in sizes]
+    parts = [_INTRODUCTION, *lacking, "## Findings\n"]
     parts.append(formats.markdown(_table("The original's two, and ours", header, claims)))
     parts += [part for size in sizes for part in _section(size, scored[size])]
     gated = [size for size in SIZES if (work / size / "gate").exists()]
