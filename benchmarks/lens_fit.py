@@ -18,7 +18,9 @@ from workspacebench.readers.jacobian.prompts import Prompts
 from workspacebench.readers.lens import Lens
 from workspacebench.subject.model import Subject
 
-CHAINED_PROMPTS, EXACT_PROMPTS, TOKENS, SKIP = 32, 16, 64, 8
+CHAINED_PROMPTS, EXACT_PROMPTS, TOKENS, SKIP = 32, 4, 64, 8
+BASELINE_PROMPTS = 16
+"""The time of `exact` is scaled up to so many."""
 FAMILIES = ("multihop", "typo")
 
 
@@ -54,7 +56,7 @@ def _corrected(
     half = len(exact) // 2
     estimate = chained.mean(0) + (exact - chained)[:half].mean(0)
     cosine = torch.cosine_similarity(estimate.flatten(), exact[half:].mean(0).flatten(), dim=0)
-    seconds = costs[0] * len(exact)
+    seconds = costs[0] * BASELINE_PROMPTS
     return speed_up(
         f"J-lens fit, `corrected`, layer {layer}",
         seconds * best_split / plain,
@@ -85,7 +87,7 @@ def lens_fit(subject: Subject) -> Iterator[Line]:
         each_chained.append(alone[list(targets)])
         costs = [costs[0] + took / EXACT_PROMPTS, costs[1] + took_alone / EXACT_PROMPTS]
     check = _scores_agree(subject, {"chained": chained, "exact": total})
-    yield speed_up("J-lens fit, `chained`", ours, costs[0] * EXACT_PROMPTS, 100, *check)
+    yield speed_up("J-lens fit, `chained`", ours, costs[0] * BASELINE_PROMPTS, 100, *check)
     exacts, chaineds = torch.stack(each_exact, 1), torch.stack(each_chained, 1)
     for at, (layer, wanted) in enumerate(targets.items()):
         yield _corrected(layer, wanted, exacts[at], chaineds[at], (costs[0], costs[1]))

@@ -205,3 +205,8 @@ def test_a_file_judged_into_a_run_folder_hides_none_of_the_run(tmp_path):
     judged(run(tmp_path, {"mine": [results("typo", hits(9, 20))]}), "typo")
     nets = {r["reader"]: r["net"] for r in Evaluation.load(tmp_path).to_records()}
     assert nets == {"mine": 0.45, "mine (judged)": 0.25}
+
+
+def test_an_overall_interval_is_no_narrower_than_its_family_s(tmp_path):
+    scores = {"a": [results("typo", hits(1, 24), extras={"net_ci95": (-0.11, 0.3)})]}
+    assert Evaluation.load(run(tmp_path, scores)).overall("a").ci95 == pytest.approx((-0.11, 0.3))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from math import hypot
 from statistics import fmean
 
 import numpy as np
@@ -147,6 +148,16 @@ def _widened(interval: Interval | None, clusters: int) -> Interval | None:
     return min(point, point - unseen * (1 + point)), max(point, point + unseen * (1 - point))
 
 
+def _covering_each(interval: Interval | None, nets: Mapping[Entry, float]) -> Interval | None:
+    """No narrower than the families' own intervals imply, whose arms add in quadrature."""
+    if interval is None:
+        return None
+    own = [(net, e.results.numbers.extras.net_ci95 or (net, net)) for e, net in nets.items()]
+    below, above = (hypot(*(ends[side] - net for net, ends in own)) / len(own) for side in (0, 1))
+    mean = fmean(nets.values())
+    return min(interval[0], mean - below), max(interval[1], mean + above)
+
+
 def overall(reader: str, entries: Sequence[Entry]) -> Overall:
     """`entries` are those with no `exclusion`."""
     nets = {e: net for e in entries if (net := e.results.numbers.extras.net) is not None}
@@ -155,10 +166,11 @@ def overall(reader: str, entries: Sequence[Entry]) -> Overall:
         by_group[entry.group].append(net)
     groups = {group: fmean(members) for group, members in by_group.items()}
     strata = [[Observation(*item) for item in entry.nets.values()] for entry in nets]
+    clusters = sum(len({observation.cluster for observation in each}) for each in strata)
     return Overall(
         reader=reader,
         net=fmean(nets.values()) if nets else None,
-        ci95=_widened(mean_interval(strata), sum(len({o.cluster for o in s}) for s in strata)),
+        ci95=_covering_each(_widened(mean_interval(strata), clusters), nets),
         families=tuple(entry.family for entry in nets),
         groups=groups,
         worst_group=min(groups, key=groups.__getitem__, default=None),
