@@ -6,7 +6,7 @@ import torch
 
 from workspacebench.core.errors import InputError
 from workspacebench.subject.loading import load_subject
-from workspacebench.subject.model import Subject
+from workspacebench.subject.model import Subject, _bit_sum
 from workspacebench.subject.passes import Passes, Push, Request
 from workspacebench.subject.sampling import Sampling, generate
 
@@ -109,3 +109,13 @@ def test_fingerprint_follows_the_weights():
     changed.model.layers[2].mlp.up_proj.weight[3, 5] += 1
     assert Subject(tiny.model(), tiny.tokenizer()).fingerprint == tiny.subject().fingerprint
     assert Subject(changed, tiny.tokenizer()).fingerprint != tiny.subject().fingerprint
+
+
+def test_the_fingerprint_follows_every_weight_and_not_the_order_of_a_sum():
+    values = torch.randn(1 << 20, generator=torch.Generator().manual_seed(0))
+    values = torch.cat([values, -values])  # their sum as floats is all rounding
+    assert _bit_sum(values) == _bit_sum(values.sort().values)
+    model = tiny.model()
+    before = Subject(model, tiny.tokenizer()).fingerprint
+    model.lm_head.weight.view(-1)[1] += 1e-6
+    assert Subject(model, tiny.tokenizer()).fingerprint != before

@@ -131,7 +131,7 @@ class Subject:
         settings = {k: str(v) for k, v in self.config.to_dict().items() if not k.startswith("_")}
         settings.pop("transformers_version", None)
         weights = [parameter for parameter in self.model.parameters() if not parameter.is_meta]
-        sums = [f"{weight.detach().sum(dtype=torch.float32).item():.3e}" for weight in weights]
+        sums = list(map(_bit_sum, weights))
         template = str(self.tokenizer.chat_template)
         return digest(_sample_hash(weights), sums, settings, str(self.dtype), template)
 
@@ -145,6 +145,12 @@ def _revision(name: str) -> str | None:
     except HFValidationError:
         return None
     return Path(found).parent.name if isinstance(found, str) else None
+
+
+def _bit_sum(tensor: Tensor) -> int:
+    """Over every value's bits. A sum of floats would depend on the threads and the device."""
+    bits = tensor.detach().reshape(-1).view(torch.int16 if tensor.itemsize > 1 else torch.int8)
+    return int(sum(part.sum(dtype=torch.int64) for part in bits.split(1 << 22)))
 
 
 def _sample_hash(tensors: Sequence[Tensor]) -> str:
