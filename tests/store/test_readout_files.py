@@ -25,7 +25,7 @@ SAVED = {
     "blank lines": ("\n \n" + CLEAN.replace("\n", "\n\n")).encode(),
     "no last newline": CLEAN.rstrip().encode(),
     "joined files": "".join(f"\ufeff{line}\n" for line in LINES).encode(),
-    "gzip": gzip.compress(CLEAN.encode("utf-8-sig")),
+    "gzip": gzip.compress(CLEAN.encode("utf-8-sig"), mtime=0),
     "array": json.dumps(RECORDS).encode(),
     "indented array": json.dumps(RECORDS, indent=2).encode(),
     "indented rows": "\n".join(json.dumps(record, indent=2) for record in RECORDS).encode(),
@@ -89,7 +89,7 @@ def test_a_bad_row_names_its_file_line_and_cause(tmp_path, line, cause):
     ("content", "cause"),
     [
         (CLEAN.encode("latin-1", "replace"), ":1: not UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-9], "cut off or damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut off or damaged"),
     ],
 )
 def test_a_damaged_file_is_named(tmp_path, content, cause):
@@ -102,7 +102,7 @@ def test_a_damaged_file_is_named(tmp_path, content, cause):
     [
         ("MAX_LINE_CHARS", CLEAN + "x" * 5000),
         ("MAX_FILE_BYTES", CLEAN * 50),
-        ("MAX_FILE_BYTES", gzip.compress(b"\n" * 5000)),
+        ("MAX_FILE_BYTES", gzip.compress(b"\n" * 5000, mtime=0)),
         ("MAX_DOCUMENT_CHARS", json.dumps(RECORDS * 50)),
     ],
     ids=["line", "file", "unpacked", "array"],
