@@ -6,6 +6,7 @@ import torch
 import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+from workspacebench.readers.base import Settings
 from workspacebench.subject.model import Subject
 
 CHAT_TEMPLATE = (
@@ -120,3 +121,33 @@ def save(folder, architecture="llama", seed=0):
     model(architecture, seed).save_pretrained(folder)
     tokenizer().save_pretrained(folder)
     return str(folder)
+
+
+_TRAINED = {"passages": 20, "first_position": 3, "held_out": 6, "rank": 2, "part": 4}
+_TRAINED |= {"max_tokens": 4, "head_rows": 16, "rl_prompts": 2, "rl_samples": 4, "rl_tokens": 3}
+_TRAINED |= {f"{stage}_steps": 2 for stage in ("reconstructor", "sft", "rl")}
+_TRAINED |= {"reconstructor_batch": 6, "sft_batch": 6}
+_FIT_OPTIONS = {
+    "jlens": {"prompts": 3},
+    "rlens": {"prompts": 3},
+    "tuned": {"passages": 24},
+    "template": {"passages": 24},
+    "sae": {"passages": 24, "epochs": 2, "k": 4, "features": 32},
+    "patchscopes": {"passages": 24, "max_tokens": 5},
+    "oracle": _TRAINED
+    | {"inverter_steps": 2, "inverter_batch": 6, "distil_rows": 4, "distil_samples": 2},
+    "nla": _TRAINED | {"explain_rows": 6, "explain_reuse": 8, "explain_tokens": 2},
+}
+
+
+def fit_options(name, **changes):
+    """Small enough for a fit of a second or two."""
+    given = {"tokens": 24} | _FIT_OPTIONS[name.removesuffix("-sft")] | changes
+    return {key: str(value) for key, value in given.items()}
+
+
+def fit_settings(name, folder):
+    """For layer 2. It writes the corpus, and Patchscopes' second model, into `folder`."""
+    (folder / "corpus.txt").write_text("\n".join(CORPUS * 8))
+    own = {"decoder": save(folder / "other")} if name == "patchscopes" else {}
+    return Settings((2,), corpus=folder / "corpus.txt", options=fit_options(name, **own))

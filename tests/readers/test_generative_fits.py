@@ -24,14 +24,6 @@ from workspacebench.subject.model import Subject
 KINDS = ["oracle", "nla"]
 WEIGHTS = "adapter_model.safetensors"
 VECTORS = torch.randn(4, 32, generator=torch.Generator().manual_seed(0))
-SHARED = {"tokens": 24, "passages": 20, "first_position": 3, "held_out": 6, "rank": 2, "part": 4}
-SHARED |= {"max_tokens": 4, "head_rows": 16, "rl_prompts": 2, "rl_samples": 4, "rl_tokens": 3}
-SHARED |= {f"{stage}_steps": 2 for stage in ("reconstructor", "sft", "rl")}
-SHARED |= {"reconstructor_batch": 6, "sft_batch": 6}
-OWN = {
-    "oracle": {"inverter_steps": 2, "inverter_batch": 6, "distil_rows": 4, "distil_samples": 2},
-    "nla": {"explain_rows": 6, "explain_reuse": 8, "explain_tokens": 2},
-}
 STAGES = {
     "oracle": ["text", "whitener", "head", "reconstructor", "inverter", "distil", "sft", "rl"],
     "nla": ["text", "explain", "head", "reconstructor", "sft", "rl"],
@@ -46,12 +38,8 @@ def bench(tmp_path_factory):
     class Bench:
         corpus = folder / "corpus.txt"
 
-        def options(self, name, **changes):
-            given = SHARED | OWN[name.removesuffix("-sft")] | changes
-            return {key: str(value) for key, value in given.items()}
-
         def fit(self, name, out, subject=None, minutes=None, **changes):
-            settings = Settings((2,), 0, self.corpus, minutes, self.options(name, **changes))
+            settings = Settings((2,), 0, self.corpus, minutes, tiny.fit_options(name, **changes))
             return fit_reader(name, subject or tiny.subject(), out, settings)
 
         def fitted(self, name):
@@ -190,7 +178,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(bench, tmp_pat
 
 
 def test_activations_that_are_too_many_to_keep_are_the_same(bench, monkeypatch):
-    subject, settings = tiny.subject(), Settings(corpus=bench.corpus, options=bench.options("nla"))
+    subject, settings = tiny.subject(), Settings(corpus=bench.corpus, options=tiny.fit_options("nla"))
     recipe, found = NlaRecipe.of(subject, settings, "nla"), []
     for room in (1 << 30, 0):
         monkeypatch.setattr(activations, "_CACHE_BYTES", room)
@@ -208,9 +196,9 @@ def test_activations_that_are_too_many_to_keep_are_the_same(bench, monkeypatch):
 @pytest.mark.parametrize("name", KINDS)
 def test_the_published_preset_runs_on_a_hybrid_model_and_its_own_samples(bench, name, tmp_path):
     subject = Subject(tiny.model("qwen3_5").bfloat16(), tiny.tokenizer(), "hybrid")
-    steps = {key: 1 for key in bench.options(name) if key.endswith("_steps")}
+    steps = {key: 1 for key in tiny.fit_options(name) if key.endswith("_steps")}
     small = {"span": 2} if name == "oracle" else {"explain_prompt": "{text}"}
-    options = bench.options(name, preset="published", passages=4, head_rows=0, **steps, **small)
+    options = tiny.fit_options(name, preset="published", passages=4, head_rows=0, **steps, **small)
     record = fit_reader(name, subject, tmp_path, Settings((1, 2), options=options))
     assert record["layers"] == ([1, 2] if name == "oracle" else [3])
     opened = open_reader(f"{name}@{tmp_path}", subject, Settings())
@@ -280,7 +268,7 @@ def test_two_processes_train_what_one_does(bench, tmp_path):
         "2",
     ]
     command += ["--corpus", bench.corpus, "--device", "cpu", "--dtype", "float32"]
-    command += [f"--opt={key}={value}" for key, value in bench.options("nla").items()]
+    command += [f"--opt={key}={value}" for key, value in tiny.fit_options("nla").items()]
     one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
     done = subprocess.run(command, capture_output=True, text=True, env=one_thread, check=False)
     assert done.returncode == 0, done.stderr
