@@ -221,6 +221,16 @@ def test_a_call_is_charged_as_the_provider_bills_it(server, usage, cost):
     assert judges.spend_usd - before == pytest.approx(cost)
 
 
+def test_a_call_of_unknown_cost_does_not_wipe_out_those_that_were_billed(server):
+    server.default = Said({}, usage={"cost": 0.25})
+    judge = server.judge()
+    judge.answer(apart(1))
+    assert judge.spend_usd == 0.25
+    server.script = [Raw(0)]
+    judge.answer(apart(1))
+    assert judge.spend_usd == 0.5
+
+
 def test_an_unknown_price_is_never_shown_as_free(server):
     judges = server.judges()
     judges.for_group().answer(apart(1))

@@ -3,8 +3,11 @@ from report.synthetic import hits, results, run
 
 from workspacebench.report.claims import notes
 from workspacebench.report.evaluation import Evaluation
+from workspacebench.report.matrix import views
+from workspacebench.report.tabular import steering_table
 
 FLOOR = "Scores that do not clear their floor"
+NO_FLIP = {"steering_reason": "no flip", "steering_steps": {"tried": 30, "no_flip": 30}}
 
 
 def noted(tmp_path, **scores):
@@ -32,7 +35,7 @@ def test_a_sound_result_draws_no_warning(tmp_path):
         ({"status": "incomplete", "bounds": (0.2, 0.7)}, "Incomplete results", ".20 to .70"),
         ({"steered": 0.1, "steered_ci95": (-0.1, 0.3)}, "Swaps that are not followed", ".10"),
         ({"steered": 0.5, "steered_ci95": (0.3, 0.7)}, "Follows the swapped thought", ".50"),
-        ({"steering_reason": "no flip"}, "Steering is not measurable", "no flip"),
+        (NO_FLIP, "Steering is not measurable", "no flip"),
     ],
 )
 def test_a_fault_is_noted_for_the_reader_that_has_it(tmp_path, extras, title, case):
@@ -87,3 +90,27 @@ def test_floors_are_said_to_be_cleared_only_where_they_were_measured(tmp_path):
     found = noted(tmp_path / "some", a=[*scored, results("multihop", hits(60, 100))])
     assert "floors" not in found[title].text
     assert found["No floors"].cases == ["multihop: no floor was measured"]
+
+
+def test_a_reader_that_was_never_steered_is_not_said_to_be_unmeasurable(tmp_path):
+    scores = {
+        name: [results("typo", hits(9, 30), extras=extras)]
+        for name, extras in (("tried", NO_FLIP), ("late", {"steering_reason": "use --steer"}))
+    }
+    found, evaluation = noted(tmp_path, **scores), Evaluation.load(tmp_path)
+    assert found["Steering is not measurable"].cases == ["tried on typo: no flip"]
+    assert found["Steering was not run"].cases == ["late on typo: use --steer"]
+    rows = [row[2:4] for row in steering_table(evaluation).grid()[1:]]
+    assert rows == [["not measurable", "0"], ["not run", ""]]
+    assert [tile.text for tile in views(evaluation)[-1].rows["typo"]] == [row[0] for row in rows]
+
+
+def test_a_local_judge_with_another_model_is_another_version(tmp_path):
+    def judged_by(model):
+        config = {"judge_settings": {"embedding": "mini", "entailment": model}}
+        return [results("typo", hits(9, 30), config=config)]
+
+    found = noted(tmp_path, a=judged_by("bart"), b=judged_by("deberta"))
+    assert found["One judge, in two versions"].cases == [
+        "a and b on typo: entailment (bart, deberta)"
+    ]

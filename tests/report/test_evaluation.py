@@ -8,7 +8,9 @@ from report.synthetic import hits, results, run
 
 from workspacebench import stats
 from workspacebench.core.errors import InputError
+from workspacebench.core.results import Counts
 from workspacebench.report.evaluation import Evaluation
+from workspacebench.report.provenance import origins
 from workspacebench.store.runs import write_results
 
 
@@ -210,3 +212,30 @@ def test_a_file_judged_into_a_run_folder_hides_none_of_the_run(tmp_path):
 def test_an_overall_interval_is_no_narrower_than_its_family_s(tmp_path):
     scores = {"a": [results("typo", hits(1, 24), extras={"net_ci95": (-0.11, 0.3)})]}
     assert Evaluation.load(run(tmp_path, scores)).overall("a").ci95 == pytest.approx((-0.11, 0.3))
+
+
+def test_a_ranking_and_its_settings_name_every_judge_behind_them(tmp_path):
+    found = [
+        results(family, hits(5, 20), config={"judge": name, "judge_settings": {"model": name}})
+        for family, name in (("poetry", "match"), ("typo", "local"))
+    ]
+    evaluation = Evaluation.load(run(tmp_path, {"a": found}))
+    assert evaluation.rankings()[0].judge == "match, local"
+    assert dict(origins(evaluation)[0].facts.grid())["judge settings"] == "model match; model local"
+
+
+@pytest.mark.parametrize(
+    ("judge", "spend", "shown"),
+    [
+        ("match", 0, "$0.00"),
+        ("openai/mine", 0, "none recorded: the verdicts were cached, or no price is known"),
+        ("openai/mine", 0.004, "under $0.01"),
+        ("published", 12.5, "$12.50"),
+    ],
+)
+def test_a_hosted_judge_is_never_reported_as_free(tmp_path, judge, spend, shown):
+    settings = {"judge_url": "http://127.0.0.1/v1"} if judge != "match" else {}
+    scored = results("typo", hits(5, 20), config={"judge": judge, "judge_settings": settings})
+    scored = scored.model_copy(update={"counts": Counts(spend_usd=spend)})
+    (origin,) = origins(Evaluation.load(run(tmp_path, {"a": [scored]})))
+    assert dict(origin.facts.grid())["judge cost, without cached verdicts"] == shown

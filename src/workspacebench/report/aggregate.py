@@ -15,7 +15,7 @@ from workspacebench.report.sources import Entry
 from workspacebench.report.wording import FLOORS, STATES, estimate, figure, state
 from workspacebench.stats import DRAWS, Observation, mean_interval, wilson
 
-NO_NET = "it has no net"
+_NO_NET = "it has no net"
 _ROUNDING = 1e-9
 """Sums of fractions that are equal on paper differ by less than this."""
 
@@ -41,6 +41,7 @@ class Ranking:
 
     model: str
     judge: str
+    """Several, where the families were not all scored by the same one."""
     families: tuple[str, ...]
     readers: tuple[Overall, ...]
 
@@ -58,7 +59,14 @@ class Difference:
     @property
     def clear(self) -> bool:
         """The interval leaves out 0."""
-        return self.ci95 is not None and max(self.ci95[0], -self.ci95[1]) > _ROUNDING
+        return side_of_zero(self.ci95) != 0
+
+
+def side_of_zero(interval: Interval | None) -> int:
+    """1 or -1 where the whole interval lies above or below 0, and else 0."""
+    if interval is None:
+        return 0
+    return 1 if interval[0] > _ROUNDING else -1 if interval[1] < -_ROUNDING else 0
 
 
 def exclusion(entry: Entry | None) -> str:
@@ -68,7 +76,7 @@ def exclusion(entry: Entry | None) -> str:
     extras = entry.results.numbers.extras
     if extras.status != "measured":
         return ": ".join(filter(None, (STATES[extras.status], extras.reason)))
-    return NO_NET if extras.net is None else ""
+    return _NO_NET if extras.net is None else ""
 
 
 def mismatch(a: Entry, b: Entry) -> str:

@@ -9,10 +9,18 @@ from workspacebench.core.audits import ARMS, Arm, FamilyAudit, Trial
 from workspacebench.core.results import MIN_ITEMS
 from workspacebench.core.seeds import shuffled
 from workspacebench.report import tabular
-from workspacebench.report.aggregate import Difference
+from workspacebench.report.aggregate import side_of_zero
 from workspacebench.report.audits import CONTROLS, Audit, AuditScore
 from workspacebench.report.formats import Cell, Table, Value
-from workspacebench.report.wording import STATES, UNDEFINED, bounds, count, estimate, figure
+from workspacebench.report.wording import (
+    STATES,
+    UNDEFINED,
+    bounds,
+    count,
+    dollars,
+    estimate,
+    figure,
+)
 
 if TYPE_CHECKING:
     from workspacebench.report.evaluation import Evaluation
@@ -84,10 +92,9 @@ def _gains(evaluation: "Evaluation", audit: Audit, steered: bool) -> Table:
 
 
 def _paid(parts: Sequence[FamilyAudit]) -> str:
-    usd = sum(part.spend_usd for part in parts)
     if not all(part.priced for part in parts):
         return "no price known"
-    return "under $0.01" if 0 < usd < 0.01 else f"${usd:,.2f}"
+    return dollars(sum(part.spend_usd for part in parts))
 
 
 def _costs(audit: Audit) -> Table:
@@ -121,9 +128,8 @@ def _finding(score: AuditScore) -> str:
     if score.status != "measured":
         return f"On {cases}, the gain from {score.reader} is {STATES[score.status]}."
     gains = [score.gain[arm] for arm in CONTROLS]
-    clear = [Difference(g.value or 0.0, g.ci95, g.n, score.families, {}).clear for g in gains]
-    signs = {(gain.value or 0.0) > 0 for gain in gains} if all(clear) else set()
-    verdict = "helps" if signs == {True} else "misleads" if signs == {False} else ""
+    sides = {side_of_zero(gain.ci95) for gain in gains}
+    verdict = "helps" if sides == {1} else "misleads" if sides == {-1} else ""
     against = " and ".join(
         f"{estimate(gain.value, gain.ci95, True)} over {ARM_NAMES[arm]}"
         for arm, gain in zip(CONTROLS, gains, strict=True)

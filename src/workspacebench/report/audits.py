@@ -15,7 +15,7 @@ from workspacebench.store.audits import audit_files, basis_of, read_audit
 from workspacebench.store.runs import RunFolder
 
 CONTROLS: tuple[Arm, ...] = ("alone", "other")
-_LOG = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _span(trial: Trial, control: Arm) -> Interval:
     return (own is True) - (other is not False), (own is not False) - (other is True)
 
 
-def score_of(reader: str, parts: Sequence[FamilyAudit], steered: bool) -> AuditScore | None:
+def _score_of(reader: str, parts: Sequence[FamilyAudit], steered: bool) -> AuditScore | None:
     """Several families are pooled, case by case. None where there is no such case."""
     trials = [(p.family, t) for p in parts for t in p.trials if t.case.steered == steered]
     if not trials:
@@ -83,7 +83,7 @@ class Audit:
     ) -> AuditScore | None:
         """Over one family, or pooled over all. None where no such case was planned."""
         parts = [part for part in self.parts.get(reader, ()) if family in (None, part.family)]
-        return score_of(reader, parts, steered)
+        return _score_of(reader, parts, steered)
 
 
 def _current(
@@ -120,5 +120,5 @@ def find_audits(entries: Iterable[Entry]) -> tuple[list[Audit], list[str]]:
             by_terms[part.terms].setdefault(entry.reader, []).append(part)
         audits += [Audit(terms, folder, own[0].model, parts) for terms, parts in by_terms.items()]
     for fault in faults:
-        _LOG.warning("an audit is left out: %s", fault)
+        logger.warning("an audit is left out: %s", fault)
     return audits, faults

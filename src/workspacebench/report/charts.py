@@ -14,10 +14,10 @@ from workspacebench.report.sources import Entry
 from workspacebench.report.tabular import ranking_basis
 from workspacebench.report.wording import KINDS, count, figure, printable, state
 
-PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222222")
+_PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222222")
 """Okabe and Ito's, less the yellow. Each reader also has a shape, so colour is never alone."""
 _KIND_COLOURS = ("#332288", "#997700", "#767676")
-SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down")
+_SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down")
 FEW_READERS = 5
 """With more, intervals side by side and bands cannot be told apart."""
 _BARS = "Bars: 95% intervals."
@@ -43,7 +43,7 @@ _STYLE = {
     "title": {"anchor": "start", "fontSize": 14, "subtitleColor": "#555", "offset": 10},
     "point": {"filled": True, "opacity": 1, "size": 70},
 }
-Datum = dict[str, Any]
+_Datum = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Figure:
         return vl_convert.vegalite_to_svg(self.spec, allowed_base_urls=[])
 
 
-def _figure(name: str, caption: str, chart: Any, data: Sequence[Datum]) -> Figure:
+def _figure(name: str, caption: str, chart: Any, data: Sequence[_Datum]) -> Figure:
     """Charts are built on a named source, which spares altair a check of every datum."""
     datasets = {"rows": list(data), "zero": [{"zero": 0}]}
     return Figure(
@@ -69,7 +69,7 @@ def _base() -> alt.Chart:
     return alt.Chart(alt.NamedData("rows"))
 
 
-def _point(name: str, number: float | None, interval: Interval | None) -> Datum:
+def _point(name: str, number: float | None, interval: Interval | None) -> _Datum:
     low, high = interval or (number, number)
     return {name: number, f"{name}_low": low, f"{name}_high": high}
 
@@ -78,13 +78,13 @@ def _zero() -> Any:
     return alt.Chart(alt.NamedData("zero")).mark_rule(color=_GREY, aria=False).encode(x="zero:Q")
 
 
-def _by(field: str, names: Sequence[str], shown: Sequence[Datum]) -> dict[str, Any]:
+def _by(field: str, names: Sequence[str], shown: Sequence[_Datum]) -> dict[str, Any]:
     """Colour and shape, which a name keeps from figure to figure."""
     present = {datum.get(field) for datum in shown}
     places = {printable(name): n for n, name in enumerate(names) if printable(name) in present}
-    palette = _KIND_COLOURS if field == "kind" else PALETTE
+    palette = _KIND_COLOURS if field == "kind" else _PALETTE
     colours = [palette[n % len(palette)] for n in places.values()]
-    shapes = [SHAPES[n % len(SHAPES)] for n in places.values()]
+    shapes = [_SHAPES[n % len(_SHAPES)] for n in places.values()]
     legend = alt.Legend(columns=6 if len(places) > FEW_READERS else 3, symbolSize=90)
     return {
         "color": alt.Color(f"{field}:N", legend=legend).scale(domain=[*places], range=colours),
@@ -98,7 +98,7 @@ def _title(text: str, models: Sequence[str], key: str = "") -> alt.Title:
     return alt.Title(text, subtitle=[line for line in (names, key) if line], limit=520)
 
 
-def _ranked(evaluation: Evaluation, ranking: Ranking) -> list[Datum]:
+def _ranked(evaluation: Evaluation, ranking: Ranking) -> list[_Datum]:
     return [
         {"reader": printable(score.reader), "kind": evaluation.kind(score.reader)}
         | _point("net", score.net, score.ci95)
@@ -106,7 +106,7 @@ def _ranked(evaluation: Evaluation, ranking: Ranking) -> list[Datum]:
     ]
 
 
-def overall(evaluation: Evaluation, ranking: Ranking) -> Figure:
+def _overall(evaluation: Evaluation, ranking: Ranking) -> Figure:
     readers = _ranked(evaluation, ranking)
     groups = [
         {"reader": printable(score.reader), "group_net": net}
@@ -143,7 +143,7 @@ def overall(evaluation: Evaluation, ranking: Ranking) -> Figure:
     return _figure("overall", caption + " Grey ticks are the groups." * bool(groups), chart, data)
 
 
-def _spread_labels(data: Sequence[Datum], width: int, height: int) -> tuple[Interval, Interval]:
+def _spread_labels(data: Sequence[_Datum], width: int, height: int) -> tuple[Interval, Interval]:
     """Moves labels up or down until none overlaps. Returns the domains that this assumes."""
     xs = 0.0, min(1.0, max(d["rate_high"] for d in data) * 1.2 + 0.05)
     ys = min(0.0, *(d["net_low"] for d in data)), max(0.1, *(d["net_high"] for d in data)) + 0.05
@@ -159,7 +159,7 @@ def _spread_labels(data: Sequence[Datum], width: int, height: int) -> tuple[Inte
     return xs, ys
 
 
-def trust(evaluation: Evaluation, ranking: Ranking) -> Figure | None:
+def _trust(evaluation: Evaluation, ranking: Ranking) -> Figure | None:
     """None where no reader has a hallucination rate."""
     rates = hallucination_rates(evaluation.entries, [score.reader for score in ranking.readers])
     data = [
@@ -197,11 +197,11 @@ def _measured(evaluation: Evaluation) -> list[Entry]:
     return [entry for entry in found if entry and state(entry.results) == "measured"]
 
 
-def _names(entry: Entry) -> Datum:
+def _names(entry: Entry) -> _Datum:
     return {"reader": printable(entry.reader), "family": printable(entry.family)}
 
 
-def _dots(evaluation: Evaluation, data: Sequence[Datum], axis: str) -> alt.LayerChart:
+def _dots(evaluation: Evaluation, data: Sequence[_Datum], axis: str) -> alt.LayerChart:
     style = _by("reader", evaluation.readers, data)
     readers = list(dict.fromkeys(datum["reader"] for datum in data))
     order = [name for name in map(printable, evaluation.readers) if name in readers]
@@ -225,7 +225,7 @@ def _dots(evaluation: Evaluation, data: Sequence[Datum], axis: str) -> alt.Layer
     return alt.LayerChart(layer=layers, width=380, height=height)
 
 
-def _heat(evaluation: Evaluation, data: Sequence[Datum]) -> alt.LayerChart:
+def _heat(evaluation: Evaluation, data: Sequence[_Datum]) -> alt.LayerChart:
     cells = _base().encode(
         x=alt.X("reader:N", title=None)
         .scale(domain=[*map(printable, evaluation.readers)])
@@ -243,7 +243,7 @@ def _heat(evaluation: Evaluation, data: Sequence[Datum]) -> alt.LayerChart:
 
 
 def _by_family(
-    evaluation: Evaluation, name: str, axis: str, points: Mapping[Entry, Datum]
+    evaluation: Evaluation, name: str, axis: str, points: Mapping[Entry, _Datum]
 ) -> Figure | None:
     data = [_names(entry) | p | {"label": figure(p["x"])} for entry, p in points.items()]
     if not data:
@@ -264,7 +264,7 @@ def _by_family(
     return _figure(f"{name}-by-family", caption, chart, data)
 
 
-def net_by_family(evaluation: Evaluation) -> Figure | None:
+def _net_by_family(evaluation: Evaluation) -> Figure | None:
     points = {}
     for entry in _measured(evaluation):
         extras, floor = entry.results.numbers.extras, highest_floor(entry.results, net=True)
@@ -273,7 +273,7 @@ def net_by_family(evaluation: Evaluation) -> Figure | None:
     return _by_family(evaluation, "net", _NET, points)
 
 
-def steered_by_family(evaluation: Evaluation) -> Figure | None:
+def _steered_by_family(evaluation: Evaluation) -> Figure | None:
     points = {
         entry: _point("x", extras.steered, extras.steered_ci95)
         for entry in evaluation.entries
@@ -282,7 +282,7 @@ def steered_by_family(evaluation: Evaluation) -> Figure | None:
     return _by_family(evaluation, "steered", "steered (how often the swap is followed)", points)
 
 
-def _curve(entry: Entry) -> list[Datum]:
+def _curve(entry: Entry) -> list[_Datum]:
     """Net by layer. A family that has none gives its value, and its panel says so."""
     numbers = entry.results.numbers
     layers = sorted(numbers.extras.by_layer.items())
@@ -308,7 +308,7 @@ def net_by_layer(evaluation: Evaluation) -> Figure | None:
     colour = style["color"]
     band = base.mark_area(opacity=0.11).encode(y="y_low:Q", y2="y_high:Q", color=colour)
     names = [*map(printable, evaluation.readers)]
-    dashes = [[1, 0] if place < len(PALETTE) else [4, 2] for place in range(len(names))]
+    dashes = [[1, 0] if place < len(_PALETTE) else [4, 2] for place in range(len(names))]
     dash = alt.StrokeDash("reader:N", legend=None).scale(domain=names, range=dashes)
     lines = [
         base.mark_line(size=1.5).encode(y=y, color=colour, strokeDash=dash),
@@ -331,13 +331,13 @@ def net_by_layer(evaluation: Evaluation) -> Figure | None:
     )
     caption = "Net when only one layer is read" + (", with 95% intervals." if few else ".")
     caption += " A family's own score counts any layer, for golds and foils alike."
-    caption += " Readers after the seventh are dashed." * (len(names) > len(PALETTE))
+    caption += " Readers after the seventh are dashed." * (len(names) > len(_PALETTE))
     return _figure("net-by-layer", caption, chart, data)
 
 
 def by_family(evaluation: Evaluation) -> list[Figure]:
-    return [f for f in (net_by_family(evaluation), steered_by_family(evaluation)) if f]
+    return [f for f in (_net_by_family(evaluation), _steered_by_family(evaluation)) if f]
 
 
 def ranked(evaluation: Evaluation, ranking: Ranking) -> list[Figure]:
-    return [f for f in (trust(evaluation, ranking), overall(evaluation, ranking)) if f]
+    return [f for f in (_trust(evaluation, ranking), _overall(evaluation, ranking)) if f]

@@ -2,20 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Literal
 
 from workspacebench.core.errors import InputError
 from workspacebench.core.items import TOP_RUNG
 from workspacebench.core.results import MIN_ITEMS, Estimate, Interval
-from workspacebench.report.aggregate import Ranking, hallucination_rates, mismatch, uncleared
+from workspacebench.report.aggregate import (
+    Ranking,
+    hallucination_rates,
+    mismatch,
+    side_of_zero,
+    uncleared,
+)
 from workspacebench.report.evaluation import Evaluation
 from workspacebench.report.sources import Entry
 from workspacebench.report.tabular import cleared, has_floors, ranking_basis, rungs
-from workspacebench.report.wording import bounds, count, estimate, figure, listing, state
+from workspacebench.report.wording import (
+    bounds,
+    count,
+    estimate,
+    figure,
+    listing,
+    state,
+    steering_state,
+)
 
-FEW_ITEMS = 50
+_FEW_ITEMS = 50
 _FOIL_GAP = 0.2
 _COLLAPSED = 0.05
 _VAGUE = 0.5
@@ -90,7 +104,7 @@ def _steered(entry: Entry) -> tuple[bool, bool, str]:
 
 
 def _above_zero(interval: Interval | None) -> bool:
-    return interval is not None and interval[0] > 0
+    return side_of_zero(interval) > 0
 
 
 def _follows_steering(entry: Entry) -> str:
@@ -115,9 +129,10 @@ def _follows_only_at_the_push(entry: Entry) -> str:
     return f"after the push {estimate(later.value, later.ci95)}"
 
 
-def _steering_failed(entry: Entry) -> str:
-    extras = entry.results.numbers.extras
-    return extras.steering_reason if extras.steered is None else ""
+def _unsteered(status: str) -> Callable[[Entry], str]:
+    return lambda e: (
+        e.results.numbers.extras.steering_reason * (steering_state(e.results) == status)
+    )
 
 
 def _foils_pass(entry: Entry) -> str:
@@ -147,7 +162,7 @@ def _because(status: str) -> Callable[[Entry], str]:
 
 
 def _few_items(entry: Entry) -> str:
-    few = _measured(entry) and entry.results.n_items < FEW_ITEMS
+    few = _measured(entry) and entry.results.n_items < _FEW_ITEMS
     return f"n {entry.results.n_items}" * few
 
 
@@ -277,16 +292,17 @@ _CHECKS: list[tuple[Callable[[Entry], str], Note]] = [
     ),
     (_because("not_judged"), Note("limit", "Not judged", "These families have no score.")),
     (
-        _steering_failed,
+        _unsteered("not_measurable"),
         Note("limit", "Steering is not measurable", "A step of the intervention failed."),
     ),
+    (_unsteered("not_run"), Note("limit", "Steering was not run", "These have no steered score.")),
     (_no_floors, Note("limit", "No floors", "These scores were held against 0 alone.")),
     (
         _few_items,
         Note(
             "limit",
             "Few items",
-            f"With under {FEW_ITEMS} items, only large differences within a family can be seen.",
+            f"With under {_FEW_ITEMS} items, only large differences within a family can be seen.",
         ),
     ),
     (
@@ -326,9 +342,17 @@ def _pairs(evaluation: Evaluation, check: Callable[[Entry, Entry], str]) -> list
 
 
 def _other_instrument(a: Entry, b: Entry) -> str:
-    ours, theirs = ((e.results.config.judge_model, e.results.config.prompt_version) for e in (a, b))
-    differ = _measured(a) and _measured(b) and not mismatch(a, b) and ours != theirs
-    return f"{' '.join(ours).strip()}, {' '.join(theirs).strip()}" * differ
+    if not (_measured(a) and _measured(b)) or mismatch(a, b):
+        return ""
+    ours, theirs = (
+        config.judge_settings | config.model_dump(include={"judge_model", "prompt_version"})
+        for config in (a.results.config, b.results.config)
+    )
+    return ", ".join(
+        f"{name.replace('_', ' ')} ({value or 'unknown'}, {theirs[name] or 'unknown'})"
+        for name, value in ours.items()
+        if theirs.get(name, value) != value
+    )
 
 
 def _unequal_tries(evaluation: Evaluation) -> Iterator[str]:
@@ -386,7 +410,7 @@ def notes(evaluation: Evaluation) -> list[Note]:
         Note("finding", f"Overall, on {ranking.model or 'this model'}", lead(evaluation, ranking))
         for ranking in evaluation.rankings()
     ]
-    checked = [Note(n.kind, n.title, n.text, _cases(evaluation, check)) for check, n in _CHECKS]
+    checked = [replace(note, cases=_cases(evaluation, check)) for check, note in _CHECKS]
     found += [note for note in [*checked, *_across_readers(evaluation)] if note.cases]
     found += _absent(evaluation)
     return sorted(found, key=lambda note: ("finding", "warning", "limit").index(note.kind))

@@ -71,7 +71,7 @@ class Evaluation:
     @property
     def steered(self) -> bool:
         """Steering was tried on some family."""
-        return any(map(tabular.was_steered, self.results))
+        return any(map(tabular.mentions_steering, self.results))
 
     @cached_property
     def _audits(self) -> tuple[list[Audit], list[str]]:
@@ -150,7 +150,8 @@ class Evaluation:
         members = next(iter(cohort.values()))
         scores = [self.overall(member.reader, tuple(cohort)) for member in members]
         scores.sort(key=lambda score: -(score.net or 0.0))
-        return Ranking(members[0].model, members[0].judge, tuple(cohort), tuple(scores))
+        judges = ", ".join(dict.fromkeys(entries[0].judge for entries in cohort.values()))
+        return Ranking(members[0].model, judges, tuple(cohort), tuple(scores))
 
     def compare(
         self, reader_a: str, reader_b: str, family: str | Sequence[str] | None = None

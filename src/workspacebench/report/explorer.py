@@ -29,16 +29,16 @@ READOUT_BYTES = 18_000_000
 """What the packed items and readouts may take. The rest takes under 3 MB for 11 readers."""
 SOURCE_BYTES = 40_000_000
 """How much of the readout files is parsed, which bounds the time and the memory."""
-POSITIONS = 4
+_POSITIONS = 4
 """Where a family is sampled, an item keeps its last so many read sites, and those quoted."""
 QUOTES = 12
 TOKENS = 20
 CHARS = 2000
 
-_LOG = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 _OWN_ROW = re.compile(r'\{"id": "([^"\\]*)", "layer": \d+, "pos": (-?\d+), ')
 Json = dict[str, Any]
-Wanted = dict[str, Collection[int] | None]
+_Wanted = dict[str, Collection[int] | None]
 """By item, the positions to keep. None is all of them."""
 
 
@@ -183,7 +183,7 @@ def _items(shelf: _Shelf, gate: GatedFamily | None, steering: dict[str, Json]) -
     return {name: {"id": name, **item} for name, item in items.items()}
 
 
-def _cells(path: Path, wanted: Wanted) -> Iterator[tuple[str, int, int, Sequence[str]]]:
+def _cells(path: Path, wanted: _Wanted) -> Iterator[tuple[str, int, int, Sequence[str]]]:
     """Rows as our writer spells them are told apart unparsed, as a run has millions."""
 
     def keeps(name: str, pos: int) -> bool:
@@ -230,11 +230,11 @@ def _readouts(shelf: _Shelf, items: Sequence[Json], thin: bool) -> dict[str, Jso
     """item -> reader's place -> rival's slug, or nothing -> [layer, pos, texts]."""
     found: dict[str, Json] = {item["id"]: {} for item in items}
     for place, entry in enumerate(shelf.entries):
-        wanted: Wanted = dict.fromkeys(found)
+        wanted: _Wanted = dict.fromkeys(found)
         for item in items:
-            if thin and len(sites := item.get("sites", ())) > POSITIONS:
+            if thin and len(sites := item.get("sites", ())) > _POSITIONS:
                 quotes = item.get("verdicts", {}).get(place, {}).get("quotes", ())
-                wanted[item["id"]] = {*sites[-POSITIONS:], *(quote[1] for quote in quotes)}
+                wanted[item["id"]] = {*sites[-_POSITIONS:], *(quote[1] for quote in quotes)}
         for path in shelf.files(entry):
             for name, layer, pos, texts in _cells(path, wanted):
                 item_id, _, rival = name.partition("~")
@@ -250,8 +250,8 @@ def _sample(shelf: _Shelf, kept: Sequence[Json], budget: float) -> tuple[Sequenc
     if size <= budget or not kept:
         return kept, False
     sites = sum(len(item.get("sites", ())) or 1 for item in kept) / len(kept)
-    per_item = size / len(kept) * min(1.0, (POSITIONS + 2) / sites)
-    thin = any(len(item.get("sites", ())) > POSITIONS for item in kept)
+    per_item = size / len(kept) * min(1.0, (_POSITIONS + 2) / sites)
+    thin = any(len(item.get("sites", ())) > _POSITIONS for item in kept)
     return kept[: max(2, int(budget / per_item))], thin
 
 
@@ -278,7 +278,7 @@ def _shelve(shelf: _Shelf, limits: _Bytes) -> Json:
     )
     cuts = [f"{n_listed:,} of {count(len(items), 'item')} listed"] * (n_listed < len(items))
     cuts += [f"readouts for {n_grids:,} of {count(len(kept), 'item')}"] * (n_grids < len(kept))
-    cuts += [f"the last {POSITIONS} read sites and those quoted"] * thin
+    cuts += [f"the last {_POSITIONS} read sites and those quoted"] * thin
     return {
         "items": listed,
         "readouts": grids,
@@ -298,7 +298,7 @@ def shelves(evaluation: Evaluation) -> list[Json]:
         try:
             made = _shelve(shelf, limits)
         except InputError as error:  # the scores stand without their items
-            _LOG.warning("the report cannot show the items of %s: %s", shelf.label, error)
+            logger.warning("the report cannot show the items of %s: %s", shelf.label, error)
             made = {"items": _pack([]), "readouts": "", "error": str(error)}
         packed[shelf.label] = made
         used = min(limits.source, shelf.size), len(made["items"]), len(made["readouts"])

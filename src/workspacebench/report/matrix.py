@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from workspacebench.core.errors import InputError
 from workspacebench.core.results import Estimate, Results, Scores
 from workspacebench.families.catalog import GROUPS
-from workspacebench.report.aggregate import Difference, has_figures, highest_floor, uncleared
+from workspacebench.report.aggregate import has_figures, highest_floor, uncleared
 from workspacebench.report.evaluation import Evaluation
 from workspacebench.report.formats import Cell, Table
 from workspacebench.report.sources import Entry
@@ -23,10 +23,11 @@ from workspacebench.report.wording import (
     figure,
     span,
     state,
+    steering_state,
 )
 
 SINGLE_TOKEN = GROUPS[0]
-MAX_BASELINES = 12
+_MAX_BASELINES = 12
 """The page holds differences from so many readers, since pairs grow as the square."""
 
 
@@ -93,7 +94,7 @@ def _score(results: Results | None, net: bool) -> Tile:
 def _steered(results: Results | None) -> Tile:
     extras = results.numbers.extras if results else None
     if extras is None or extras.steered is None:
-        status: State = "not_measurable" if extras and extras.steering_reason else "not_run"
+        status = steering_state(results)
         return Tile(STATES[status], state=status)
     floor = extras.steering_floors.get("inverter", {}).get("steered")
     remark = f"n {extras.n_steered}" + (f", inverter {figure(floor.value)}" if floor else "")
@@ -135,7 +136,7 @@ def _gap(evaluation: Evaluation, reader: str, baseline: str, families: Sequence[
     if reader == baseline:
         return Tile("baseline", state="not_run")
     try:
-        gap: Difference = evaluation.compare(reader, baseline, families)
+        gap = evaluation.compare(reader, baseline, families)
     except InputError:
         return Tile("no pair", state="not_run")
     over = count(len(gap.families), "family") if len(families) > 1 else f"n {gap.n}"
@@ -144,7 +145,7 @@ def _gap(evaluation: Evaluation, reader: str, baseline: str, families: Sequence[
 
 def differences(evaluation: Evaluation) -> Iterator[View]:
     readers = evaluation.readers
-    for place, baseline in enumerate(readers[:MAX_BASELINES] if len(readers) > 1 else ()):
+    for place, baseline in enumerate(readers[:_MAX_BASELINES] if len(readers) > 1 else ()):
         caption = f"Each reader's net less that of {baseline}, on the same items. A cell is shaded "
         caption += "where its paired interval leaves out 0, with no allowance for many comparisons."
         parts = {family: [family] for family in evaluation.families}, subsets(evaluation)

@@ -8,7 +8,7 @@ from workspacebench.core.runs import RunInfo
 from workspacebench.report.evaluation import Evaluation
 from workspacebench.report.formats import Cell, Table
 from workspacebench.report.sources import Entry
-from workspacebench.report.wording import printable
+from workspacebench.report.wording import dollars, printable
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,14 @@ def _run_facts(run: RunInfo) -> dict[str, str]:
     }
 
 
+def _cost(entries: Sequence[Entry]) -> str:
+    """Results record a call of unknown price as costing nothing."""
+    usd = sum(entry.results.counts.spend_usd for entry in entries)
+    if not usd and any("judge_url" in entry.results.config.judge_settings for entry in entries):
+        return "none recorded: the verdicts were cached, or no price is known"
+    return dollars(usd)
+
+
 def _origin(entries: Sequence[Entry]) -> Origin:
     run, configs = entries[0].run, [entry.results.config for entry in entries]
     facts = _run_facts(run) if run else {"model": entries[0].model}
@@ -47,10 +55,10 @@ def _origin(entries: Sequence[Entry]) -> Origin:
         ) or entry.results.config.reader_settings
         facts[f"reader {entry.reader}"] = _pairs(settings)
     facts["judge"] = ", ".join(dict.fromkeys(entry.judge for entry in entries))
-    facts["judge settings"] = _pairs({k: v for c in configs for k, v in c.judge_settings.items()})
-    facts["judge cost, without cached verdicts"] = (
-        f"${sum(entry.results.counts.spend_usd for entry in entries):,.2f}"
+    facts["judge settings"] = "; ".join(
+        dict.fromkeys(_pairs(c.judge_settings) for c in configs if c.judge_settings)
     )
+    facts["judge cost, without cached verdicts"] = _cost(entries)
     banks = dict.fromkeys(
         (e.family, c.bank_hash, ",".join(map(str, c.layers)), c.judge_model, c.prompt_version)
         for e, c in zip(entries, configs, strict=True)

@@ -27,6 +27,7 @@ from workspacebench.report.wording import (
     figure,
     group_name,
     state,
+    steering_state,
 )
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ def net_cell(results: Results | None) -> Cell:
     return Cell(estimate(extras.net, extras.net_ci95) + "†" * bool(uncleared(results)))
 
 
-def value_cell(results: Results | None) -> Cell:
+def _value_cell(results: Results | None) -> Cell:
     """An incomplete result gives its bounds. Other figures that are no result get parentheses."""
     status = state(results)
     if results and status == "incomplete":
@@ -106,16 +107,16 @@ def value_cell(results: Results | None) -> Cell:
 
 
 def steered_cell(results: Results) -> Cell:
-    extras = results.numbers.extras
-    if extras.steered is None and extras.steering_reason:
-        return Cell(STATES["not_measurable"], "not_measurable")
+    extras, status = results.numbers.extras, steering_state(results)
+    if status != "measured":
+        return Cell(STATES[status], status)
     return Cell(estimate(extras.steered, extras.steered_ci95))
 
 
-def was_steered(results: Results) -> bool:
-    return results.numbers.extras.steered is not None or bool(
-        results.numbers.extras.steering_reason
-    )
+def mentions_steering(results: Results) -> bool:
+    """It has a steered figure, or says why not."""
+    extras = results.numbers.extras
+    return extras.steered is not None or bool(extras.steering_reason)
 
 
 def _family_row(family: str, entry: Entry | None) -> list[Cell]:
@@ -124,14 +125,14 @@ def _family_row(family: str, entry: Entry | None) -> list[Cell]:
     return [
         Cell(family),
         net_cell(results),
-        value_cell(results),
+        _value_cell(results),
         Cell(f"{figure(floor[1])} {_SHORT_FLOORS[floor[0]]}" if floor else ""),
         Cell(str(results.n_items) if results else ""),
         Cell(rungs(entry) if entry else ""),
     ]
 
 
-def left_out(excluded: Mapping[str, str]) -> str:
+def _left_out(excluded: Mapping[str, str]) -> str:
     """The families, by the first part of their reason."""
     by_reason = defaultdict(list)
     for family, reason in excluded.items():
@@ -139,22 +140,22 @@ def left_out(excluded: Mapping[str, str]) -> str:
     return "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
 
 
-def worst_group(score: Overall) -> str:
+def _worst_group(score: Overall) -> str:
     if score.worst_group is None:
         return UNDEFINED
     return f"{group_name(score.worst_group)} {figure(score.groups[score.worst_group])}"
 
 
-def overall_lines(score: Overall) -> list[str]:
+def _overall_lines(score: Overall) -> list[str]:
     lines = ["Overall net: undefined, as no family with a net was measured."]
     if score.families:
         groups = ", ".join(f"{group_name(name)} {figure(x)}" for name, x in score.groups.items())
         lines = [
             f"Overall net {estimate(score.net, score.ci95)} on "
-            f"{count(len(score.families), 'family')}. Worst group: {worst_group(score)}.",
+            f"{count(len(score.families), 'family')}. Worst group: {_worst_group(score)}.",
         ]
         lines += [f"Groups: {groups}."] * (len(score.groups) > 1)
-    return lines + ([f"Left out: {left_out(score.excluded)}."] if score.excluded else [])
+    return lines + ([f"Left out: {_left_out(score.excluded)}."] if score.excluded else [])
 
 
 def _why(entry: Entry) -> str:
@@ -162,7 +163,7 @@ def _why(entry: Entry) -> str:
     return f"{STATES[extras.status].capitalize()}: {extras.reason.rstrip('.')}."
 
 
-def reader_table(evaluation: "Evaluation", reader: str) -> Table:
+def _reader_table(evaluation: "Evaluation", reader: str) -> Table:
     entries = {family: evaluation.entry(reader, family) for family in evaluation.families}
     found = [entry for entry in entries.values() if entry]
     header = ["family", "net [95%]", "value", "its floor", "n", "rung"]
@@ -174,7 +175,7 @@ def reader_table(evaluation: "Evaluation", reader: str) -> Table:
         _why(entry) for entry in found if len(found) == 1 and entry.results.numbers.extras.reason
     ]
     notes += ["† It does not clear 0 or a floor."] * any(uncleared(e.results) for e in found)
-    notes += overall_lines(evaluation.overall(reader))
+    notes += _overall_lines(evaluation.overall(reader))
     return Table(f"{reader} on {models}" if models else reader, header, rows, notes)
 
 
@@ -182,7 +183,8 @@ def _steering_row(
     names: Sequence[str], steered: Cell, figures: Mapping[str, Estimate], n: int
 ) -> list[Cell]:
     beside = (figure(figures[name].value) if name in figures else "" for name in _BESIDE_STEERED)
-    return [*map(Cell, names), steered, Cell(str(n)), *map(Cell, beside)]
+    size = "" if steered.state == "not_run" else str(n)
+    return [*map(Cell, names), steered, Cell(size), *map(Cell, beside)]
 
 
 def _steering_rows(family: str, entries: Sequence[Entry]) -> list[list[Cell]]:
@@ -211,7 +213,7 @@ def steering_table(evaluation: "Evaluation") -> Table:
         " by token. No push and random are how often a rival is named without its own push."
     ]
     for family in evaluation.families:
-        entries = [e for e in evaluation.family_entries(family) if was_steered(e.results)]
+        entries = [e for e in evaluation.family_entries(family) if mentions_steering(e.results)]
         rows += _steering_rows(family, entries)
         reasons = (entry.results.numbers.extras.steering_reason for entry in entries)
         notes += [f"{family}: {reason}." for reason in dict.fromkeys(reasons) if reason]
@@ -263,7 +265,7 @@ def ranking_table(evaluation: "Evaluation", ranking: Ranking, groups: bool = Fal
         "net [95%]": [Cell(estimate(score.net, score.ci95)) for score in scores],
         "clears floors": [Cell(cleared(evaluation, score)) for score in scores if floored],
         "hallucination": _hallucination_cells(evaluation, ranking),
-        "worst group": [Cell(worst_group(score)) for score in scores],
+        "worst group": [Cell(_worst_group(score)) for score in scores],
     }
     header = [name for name, cells in columns.items() if cells]
     cells = [columns[name] for name in header]
@@ -295,7 +297,7 @@ def ranking_records(rankings: Sequence[Ranking]) -> list[dict[str, Value]]:
 
 def digest(evaluation: "Evaluation") -> list[Table]:
     """Each reader's families, then steering, then the readers against each other."""
-    tables = [reader_table(evaluation, reader) for reader in evaluation.readers]
+    tables = [_reader_table(evaluation, reader) for reader in evaluation.readers]
     tables += [steering_table(evaluation)] if evaluation.steered else []
     rankings = evaluation.rankings() if len(evaluation.readers) > 1 else []
     return tables + [ranking_table(evaluation, r) for r in rankings if len(r.readers) > 1]

@@ -63,6 +63,20 @@ def state(results: Results | None) -> State:
     return results.numbers.extras.status if results else "not_run"
 
 
+def steering_state(results: Results | None) -> State:
+    """It is not measurable only where clues were tried, and too few of them gave a figure."""
+    if results is None:
+        return "not_run"
+    extras = results.numbers.extras
+    if extras.steered is not None:
+        return "measured"
+    return "not_measurable" if extras.steering_steps else "not_run"
+
+
+def dollars(usd: float) -> str:
+    return "under $0.01" if 0 < usd < 0.01 else f"${usd:,.2f}"
+
+
 def group_name(group: str) -> str:
     return _GROUPS.get(group, group.replace("_", " "))
 

@@ -12,7 +12,7 @@ from workspacebench.judges.hosted.providers import Endpoint
 ATTEMPTS = 8
 FIRST_WAIT_S = 0.5
 """It doubles, so the attempts span a minute: the window of most rate limits."""
-LONGEST_WAIT_S = 120.0
+_LONGEST_WAIT_S = 120.0
 FAILURES_IN_A_ROW = 8
 _ROOM_TO_REASON = 1024
 _MOST_ROOM = 32_000
@@ -30,6 +30,8 @@ class Caller:
     def __init__(self, endpoint: Endpoint, budget: Budget, pace: Pace) -> None:
         self.endpoint = endpoint
         self.used = Usage()
+        self.spend_usd = 0.0
+        """Of the calls whose cost is known. One that is not leaves `used` with no cost at all."""
         self._budget, self._pace = budget, pace
         self._lock = threading.Lock()
         self._failures_in_a_row = 0
@@ -70,7 +72,7 @@ class Caller:
                 return outcome
             # An address that has never answered is more likely wrong than down.
             attempts = 2 if outcome.kind == "unreachable" and not self.used.calls else ATTEMPTS
-            if (outcome.wait_s or 0) > LONGEST_WAIT_S:
+            if (outcome.wait_s or 0) > _LONGEST_WAIT_S:
                 raise self._stopped(f"it asks for a wait of {outcome.wait_s:,.0f} s", outcome)
             if attempt >= attempts:
                 return outcome
@@ -106,6 +108,7 @@ class Caller:
         self._budget.charge(usage.cost_usd or 0.0)
         with self._lock:
             self.used += usage
+            self.spend_usd += usage.cost_usd or 0.0
 
     def _fatal(self, failure: Failure) -> BenchError | None:
         if failure.kind in ("too_long", "moderated"):

@@ -20,7 +20,7 @@ from workspacebench.judges.hosted.calls import Caller, Cancelled
 from workspacebench.judges.hosted.client import Failure, Request, parsed
 from workspacebench.judges.hosted.limits import Usage
 
-VERSION = 1
+_VERSION = 1
 """Raise it with any change to a schema or to the layout of a message. Wording is hashed."""
 _PROBE = Question("mentions", ("A red apple.",), slots=(Slot((("apple",), ("bicycle",))),))
 _PLACEHOLDER = (
@@ -29,7 +29,7 @@ _PLACEHOLDER = (
 )
 _FREE_FORM_TOKENS = 1000
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -67,7 +67,7 @@ class HostedJudge:
             "judge_provider": self._endpoint.provider,
             "judge_url": self._endpoint.url,
             "judge_options": json.dumps(self._endpoint.options),
-            "prompt_version": f"hosted-{VERSION}-{wording}",
+            "prompt_version": f"hosted-{_VERSION}-{wording}",
             "cells_per_call": str(packing.MOST_CELLS if self._packed else 1),
         }
 
@@ -77,7 +77,7 @@ class HostedJudge:
 
     @property
     def spend_usd(self) -> float:
-        return self.used.cost_usd or 0.0
+        return self._caller.spend_usd
 
     def check(self) -> None:
         """One cheap call. It is cached like any other, so a rerun makes none."""
@@ -91,7 +91,7 @@ class HostedJudge:
         if isinstance(outcome, Failure):
             raise self._caller.setup_error(outcome)
         if packing.verdicts_in(outcome.text, [_PROBE]) == [None]:
-            log.warning("%s did not keep to the schema in its set-up call", self.name)
+            logger.warning("%s did not keep to the schema in its set-up call", self.name)
         self._cache.put_reply("set-up", outcome.text)
 
     def warn_of_key(self) -> None:
@@ -99,7 +99,7 @@ class HostedJudge:
         try:
             self._endpoint.key()
         except JudgeSetupError as error:
-            log.warning("only cached verdicts can be given: %s", error)
+            logger.warning("only cached verdicts can be given: %s", error)
 
     def answer(self, questions: Sequence[Question]) -> list[Verdict | None]:
         keys = [self._cache.key(question) for question in questions]
@@ -170,7 +170,7 @@ class HostedJudge:
                 advance(done.result())
         causes = Counter(batch.causes[q] for q in wanted.values() if q not in batch.verdicts)
         for cause, count in causes.most_common(3):
-            log.warning("%s left %d of %d unjudged: %s", self.name, count, len(wanted), cause)
+            logger.warning("%s left %d of %d unjudged: %s", self.name, count, len(wanted), cause)
         return {key: batch.verdicts.get(question) for key, question in wanted.items()}
 
     def _work(self, batch: _Batch, pack: list[Question]) -> int:
@@ -219,7 +219,7 @@ def _threads(count: int, stop: threading.Event) -> Iterator[ThreadPoolExecutor]:
         yield pool
     except KeyboardInterrupt:
         stop.set()
-        log.warning("saving the judge's calls that are in flight")
+        logger.warning("saving the judge's calls that are in flight")
         raise
     finally:
         stop.set()

@@ -11,9 +11,9 @@ from workspacebench.judges.hosted.limits import tokens_in
 from workspacebench.judges.hosted.schemas import Schema, cell_schema, list_of, record, verdict_from
 
 MOST_CELLS = 40
-MOST_INPUT_TOKENS = 12_000
+_MOST_INPUT_TOKENS = 12_000
 """Of readouts. The instructions, options and context come on top, once."""
-MOST_OUTPUT_TOKENS = 3_000
+_MOST_OUTPUT_TOKENS = 3_000
 _TYPICAL_OUTPUT_TOKENS = {
     "mentions": 35,
     "choice": 30,  # for each slot
@@ -38,12 +38,12 @@ def packs(questions: Iterable[Question]) -> Iterator[list[Question]]:
     for question in questions:
         alike.setdefault(replace(question, texts=(), scores=()), []).append(question)
     for shared, group in alike.items():
-        most_cells = min(MOST_CELLS, max(1, MOST_OUTPUT_TOKENS // _output_tokens(shared)))
+        most_cells = min(MOST_CELLS, max(1, _MOST_OUTPUT_TOKENS // _output_tokens(shared)))
         pack: list[Question] = []
         tokens = 0
         for question in group:
             size = tokens_in(len(prompts.as_data(prompts.readout(question)).encode()))
-            if pack and (len(pack) == most_cells or tokens + size > MOST_INPUT_TOKENS):
+            if pack and (len(pack) == most_cells or tokens + size > _MOST_INPUT_TOKENS):
                 yield pack
                 pack, tokens = [], 0
             pack.append(question)

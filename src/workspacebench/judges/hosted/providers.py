@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from workspacebench.core.errors import InputError, JudgeSetupError
 
-OWN_KEY = "WSB_JUDGE_KEY"
+_OWN_KEY = "WSB_JUDGE_KEY"
 """The key of a server named by `--judge-url`."""
 
 
@@ -28,7 +28,7 @@ PROVIDERS = {
     "openai": Provider("https://api.openai.com/v1", ("OPENAI_API_KEY",)),
 }
 
-PRICES = {
+_PRICES = {
     "anthropic/claude-haiku-4-5": (1.0, 5.0),
     "anthropic/claude-sonnet-5": (2.0, 10.0),
     "anthropic/claude-sonnet-5-5": (2.0, 10.0),
@@ -68,7 +68,7 @@ class Endpoint:
 
     @property
     def price(self) -> tuple[float, float] | None:
-        listed = PRICES.get(f"{self.provider}/{self.model}") if self.is_providers_own else None
+        listed = _PRICES.get(f"{self.provider}/{self.model}") if self.is_providers_own else None
         return self.own_price or listed
 
     def cost_usd(self, input_tokens: int, output_tokens: int) -> float | None:
@@ -105,9 +105,9 @@ class Endpoint:
         if self.own_url is None:
             return PROVIDERS[self.provider].key_variables
         if owner := _owner(self.url):
-            return (OWN_KEY, *owner.key_variables)
+            return (_OWN_KEY, *owner.key_variables)
         lent = self.lends_key and _is_loopback(self.url)
-        return (OWN_KEY, *(PROVIDERS[self.provider].key_variables if lent else ()))
+        return (_OWN_KEY, *(PROVIDERS[self.provider].key_variables if lent else ()))
 
     def key(self) -> str:
         """From the environment. Empty for a server that may need none."""
@@ -134,7 +134,7 @@ def check_url(url: str) -> None:
     if not valid or not url.isprintable() or " " in url:
         raise InputError("--judge-url must be an address such as http://127.0.0.1:8080/v1")
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise InputError(f"--judge-url may hold no password and no query; put a key in {OWN_KEY}")
+        raise InputError(f"--judge-url may hold no password and no query; put a key in {_OWN_KEY}")
 
 
 def _origin(url: str) -> tuple[str, str | None]:
