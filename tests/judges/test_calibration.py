@@ -1,5 +1,6 @@
 """The cases, the arithmetic on them, and the figures that ship."""
 
+import json
 import logging
 from collections import Counter
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 from workspacebench.core.errors import InputError
 from workspacebench.core.judging import Pick, Verdict
 from workspacebench.judges import fingerprint
-from workspacebench.judges.calibration import by_construction, calibrate, known_error, measuring
+from workspacebench.judges.calibration import calibrate, known_error, measuring
 from workspacebench.judges.calibration.cases import RULES, TASKS, cases
 from workspacebench.judges.local import LocalJudge
 from workspacebench.judges.match import MatchJudge
@@ -89,11 +90,13 @@ def test_an_unjudged_case_is_no_error():
     assert calibrate(Knowing(lambda case: None), ["choice"]) == {}
 
 
-def test_the_figures_belong_to_one_version_of_one_judge(caplog):
+def test_the_figures_belong_to_one_version_of_one_judge(tmp_path, caplog):
     judge = Knowing(lambda case: case.right)
     measured = calibrate(judge, ["choice", "rubric"])
     assert measured == {"choice": known_error(judge, "choice")}
-    assert sum(tally.judged for tally in by_construction(judge, "choice")) == len(cases("choice"))
+    (path,) = (tmp_path / "wsb-cache" / "calibration").glob("choice-*.json")
+    counts = json.loads(path.read_text())["constructions"]
+    assert sum(judged for _, _, _, judged, _ in counts) == len(cases("choice"))
     with caplog.at_level(logging.WARNING):
         for _ in range(2):
             assert known_error(Knowing(None, version="2"), "choice") is None

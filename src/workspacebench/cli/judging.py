@@ -129,6 +129,7 @@ def calibrate(
 def _calibrate_judge(rules: tuple[str, ...], dry_run: bool, judging: options.Judging) -> None:
     from workspacebench.families.catalog import built_in
     from workspacebench.judges import calibration
+    from workspacebench.judges.opening import OFFLINE
 
     groups: dict[str, set[str]] = {}
     for family in built_in().values():
@@ -140,7 +141,7 @@ def _calibrate_judge(rules: tuple[str, ...], dry_run: bool, judging: options.Jud
     for rule in rules or groups:
         # `published` has two models, and the rubric rule goes to both.
         for each in dict.fromkeys(map(judges.for_group, sorted(groups[rule]))):
-            if dry_run and judging.judge in ("match", "local"):
+            if dry_run and judging.judge in OFFLINE:
                 continue
             for error in calibration.calibrate(each, [rule]).values():
                 passes = _rate(error.false_pass, error.false_pass_ci95, error.n_wrong)

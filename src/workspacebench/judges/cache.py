@@ -13,7 +13,7 @@ from workspacebench.core.errors import InputError
 from workspacebench.core.judging import Pick, Question, Slot, Verdict
 from workspacebench.store.files import cache_dir
 
-FORMAT_VERSION = 1
+_FORMAT_VERSION = 1
 _WAIT_FOR_LOCK_S = 120
 _KEYS_PER_QUERY = 500
 _KEYED = tuple(field.name for field in fields(Question) if field.name not in ("pack", "slots"))
@@ -35,7 +35,7 @@ class VerdictCache:
     """One judge's verdicts, a row for each question. Threads and processes may share the file."""
 
     def __init__(self, describe: Mapping[str, str]) -> None:
-        self.path = cache_dir() / f"verdicts-{FORMAT_VERSION}.sqlite"
+        self.path = cache_dir() / f"verdicts-{_FORMAT_VERSION}.sqlite"
         self._judge = _digest(dict(describe)).hex()
 
     def key(self, question: Question) -> bytes:

@@ -1,7 +1,7 @@
 """From `--judge` to judges. Nothing heavy is imported until a judge needs it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,21 @@ from workspacebench.judges.match import MatchJudge
 if TYPE_CHECKING:
     from workspacebench.judges.hosted.judge import HostedJudge
 
-_OFFLINE = ("match", "local")
 _PUBLISHED_SAFETY = "anthropic/claude-sonnet-5"
 _PUBLISHED = "openrouter/google/gemini-3.8-flash"
+
+
+def _local(settings: "JudgeSettings") -> Judge:
+    from workspacebench.judges.local import LocalJudge
+
+    return LocalJudge(settings.models, settings.device)
+
+
+OFFLINE: dict[str, Callable[["JudgeSettings"], Judge]] = {
+    "match": lambda _: MatchJudge(),
+    "local": _local,
+}
+"""The judges that call no server, by the name that `--judge` takes."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +50,10 @@ class JudgeSettings:
 
     def __post_init__(self) -> None:
         provider, _, model = self.name.partition("/")
-        if self.name not in (*_OFFLINE, "published") and not (provider in PROVIDERS and model):
+        if self.name not in (*OFFLINE, "published") and not (provider in PROVIDERS and model):
             hosted = (f"{known}/{model or 'NAME'}" for known in PROVIDERS)
-            raise unknown("judge", self.name, [*_OFFLINE, "published", *hosted])
-        if self.url is not None and self.name in _OFFLINE:
+            raise unknown("judge", self.name, [*OFFLINE, "published", *hosted])
+        if self.url is not None and self.name in OFFLINE:
             raise InputError(f"--judge-url needs a judge such as openai/NAME, not {self.name}")
         if self.url is not None:
             check_url(self.url)
@@ -65,7 +77,7 @@ class Judges:
         self._pace = Pace(settings.rpm)
         self._offline: Judge | None = None
         self._hosted: dict[Endpoint, HostedJudge] = {}
-        capped = settings.max_spend is not None and settings.name not in _OFFLINE
+        capped = settings.max_spend is not None and settings.name not in OFFLINE
         if capped and self._endpoint("").price is None:
             raise InputError(
                 f"--max-spend needs a price, and none is known for {settings.name}"
@@ -74,10 +86,10 @@ class Judges:
 
     def for_group(self, group: str = "") -> Judge:
         """The judge of the families in `group`."""
-        if self.settings.name not in _OFFLINE:
+        if self.settings.name not in OFFLINE:
             return self._hosted_judge(group)
         if self._offline is None:
-            self._offline = _offline_judge(self.settings)
+            self._offline = OFFLINE[self.settings.name](self.settings)
         return self._offline
 
     def check(self, groups: Iterable[str] = ("",)) -> None:
@@ -86,14 +98,14 @@ class Judges:
         It costs one small call for each model, unless that model has answered before. A judge
         makes that call by itself ahead of its first real one, so this only brings it forward.
         """
-        if self.settings.name not in _OFFLINE and not self.settings.dry_run:
+        if self.settings.name not in OFFLINE and not self.settings.dry_run:
             for judge in dict.fromkeys(map(self._hosted_judge, groups)):
                 judge.check()
                 judge.warn_of_key()
 
     def complete(self, system: str, user: str, schema: Mapping[str, Any]) -> dict[str, Any] | None:
         """The hosted model's reply if it fits `schema`, through the same cache and limits."""
-        if self.settings.name in _OFFLINE:
+        if self.settings.name in OFFLINE:
             raise InputError(f"this needs a hosted judge, and {self.settings.name} is not one")
         return self._hosted_judge("").complete(system, user, schema)
 
@@ -135,11 +147,3 @@ class Judges:
                 dry_run=settings.dry_run,
             )
         return self._hosted[endpoint]
-
-
-def _offline_judge(settings: JudgeSettings) -> Judge:
-    if settings.name == "match":
-        return MatchJudge()
-    from workspacebench.judges.local import LocalJudge
-
-    return LocalJudge(settings.models, settings.device)

@@ -24,7 +24,7 @@ from workspacebench.text.numbers import is_close, value_of
 from workspacebench.text.words import key
 
 Forms = tuple[str, ...]
-OPEN_FOILS = 20
+_OPEN_FOILS = 20
 """For each unit, under the rules that show a judge no fixed number of options."""
 _ONE_PICK = ("choice", "all_choices")
 
@@ -80,7 +80,7 @@ def _room(rule: Rule, item: Item, own: int) -> int:
         return max(1, rule.options - 1 - own)
     if rule.kind == "multi_select":
         return max(1, rule.options // len(item.units) - 1 - own)
-    return OPEN_FOILS
+    return _OPEN_FOILS
 
 
 def _spread(steps: Sequence[int], count: int) -> list[int]:

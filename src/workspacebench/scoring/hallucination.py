@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from functools import partial
 
 from workspacebench import stats
@@ -10,11 +9,11 @@ from workspacebench.core.items import Item
 from workspacebench.core.judging import Judge, Question, Verdict
 from workspacebench.core.results import Estimate, Evidence
 from workspacebench.judges.asking import ask
+from workspacebench.judges.local.claims import MARKER
 from workspacebench.scoring.exam import Exam, Judged, Marks, Sheet, blank_result
 from workspacebench.scoring.passages import Passage, passages, written
 
-SAMPLES_PER_CELL = 3
-MARKER = "⟦here⟧"
+_SAMPLES_PER_CELL = 3
 _ASSERTING = ("hallucinated", "off_topic", "consistent")
 
 _Labelled = Mapping[str, list[tuple[Passage, Verdict | None]]]
@@ -72,7 +71,7 @@ def _mark(exam: Exam, sheet: Sheet, labelled: _Labelled, layers: Collection[int]
 def judge_hallucination(exam: Exam, sheet: Sheet, judge: Judge) -> Judged:
     first_samples = {
         id: [
-            replace(row, readout=row.readout._replace(samples=written(row)[:SAMPLES_PER_CELL]))
+            row._replace(readout=row.readout._replace(samples=written(row)[:_SAMPLES_PER_CELL]))
             if row.readout.samples
             else row
             for row in rows

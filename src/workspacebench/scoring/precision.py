@@ -17,8 +17,8 @@ from workspacebench.judges.asking import ask
 from workspacebench.scoring.exam import Exam, Judged, Marks, Sheet, blank_result, mean_bounds
 from workspacebench.scoring.passages import written
 
-HEADLINE_LAYER = 44
-TOP = 10
+_HEADLINE_LAYER = 44
+_TOP = 10
 _CONTENT = regex.compile(r"[\p{L}\p{Extended_Pictographic}]")
 
 
@@ -29,7 +29,7 @@ class _Cell(NamedTuple):
     recall: float = 0.0
 
 
-def expected_best(grades: Sequence[float], size: int = TOP) -> float:
+def expected_best(grades: Sequence[float], size: int = _TOP) -> float:
     """The mean, over all subsets of `size`, of the best grade. More concepts buy no more recall."""
     ranked = sorted(grades, reverse=True)
     if len(ranked) <= size:
@@ -51,7 +51,7 @@ def _cell(layer: int, verdict: Verdict | None) -> _Cell:
 def _mark(exam: Exam, cells: Mapping[str, list[_Cell]], layers: Collection[int] | None) -> Marks:
     if layers is None:
         read = sorted({cell.layer for each in cells.values() for cell in each})
-        wanted = HEADLINE_LAYER * exam.depth / PUBLISHED_DEPTH
+        wanted = _HEADLINE_LAYER * exam.depth / PUBLISHED_DEPTH
         layers = sorted(read, key=lambda layer: abs(layer - wanted))[:1]
     rows, recalls, bounds = [], [], []
     for item in exam.items:
@@ -70,7 +70,7 @@ def _mark(exam: Exam, cells: Mapping[str, list[_Cell]], layers: Collection[int] 
 
 
 def _content_tokens(reference: Row) -> tuple[tuple[str], ...]:
-    tokens = (token.strip() for token in written(reference)[:TOP])
+    tokens = (token.strip() for token in written(reference)[:_TOP])
     return tuple((token,) for token in tokens if _CONTENT.search(token))
 
 

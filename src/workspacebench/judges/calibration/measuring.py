@@ -78,12 +78,6 @@ def _warn_once(name: str, _settings: str) -> None:
     )
 
 
-def by_construction(judge: Judge, rule: str) -> tuple[Tally, ...]:
-    """The counts behind `known_error`, or none."""
-    measurement = _known(judge, rule)
-    return measurement.constructions if measurement else ()
-
-
 def tally(judge: Judge, rule: str, split: Split = "test") -> tuple[Tally, ...]:
     asked = cases(rule, split)
     counts: dict[tuple[str, bool], Counter[bool | None]] = {}
