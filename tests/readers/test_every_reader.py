@@ -1,7 +1,9 @@
-"""What every reader must do. The generative ones, which train adapters, have their own tests."""
+"""What every reader must do. One that fits needs small options in `tiny.fit_options`."""
 
 import json
 import shutil
+from dataclasses import replace
+from itertools import product
 
 import pytest
 import tiny
@@ -16,8 +18,10 @@ from workspacebench.subject.model import Subject
 from workspacebench.subject.passes import Passes, Request
 
 LAYER = 2
-NAMES = ["logit", "tuned", "jlens", "rlens", "template", "sae", "patchscopes"]
+NAMES = [name for name in READERS if not name.endswith("-sft")]  # the same fits, ended early
 FITTING = [name for name in NAMES if READERS[name].fits]
+QUICK = [name for name in FITTING if name not in ("nla", "oracle")]
+"""The other two meet a time limit and more architectures in their own tests."""
 CELLS = ["a", "b", "c", "d"]
 
 
@@ -25,17 +29,15 @@ CELLS = ["a", "b", "c", "d"]
 def bench(tmp_path_factory):
     """Small settings for each reader, and one fit of each, made when it is first wanted."""
     folder = tmp_path_factory.mktemp("readers")
-    (folder / "corpus.txt").write_text("\n".join(tiny.CORPUS * 8))
-    options = {f"{name}.passages": "24" for name in ("tuned", "template", "sae", "patchscopes")}
-    options |= {f"{name}.tokens": "24" for name in FITTING}
-    options |= {"jlens.prompts": "3", "rlens.prompts": "3", "sae.epochs": "2", "sae.k": "4"}
-    options |= {"sae.features": "32", "patchscopes.max_tokens": "5"}
-    options |= {"patchscopes.temperature": "1", "patchscopes.decoder": tiny.save(folder / "other")}
+    corpus, options = None, {"patchscopes.temperature": "1"}
+    for name in FITTING:
+        own = tiny.fit_settings(name, folder)
+        corpus = own.corpus
+        options |= {f"{name}.{key}": value for key, value in own.options.items()}
 
     class Bench:
         def settings(self, **changes):
-            given = {"layers": (LAYER,), "corpus": folder / "corpus.txt", "options": options}
-            return Settings(**given | changes)
+            return replace(Settings((LAYER,), corpus=corpus, options=options), **changes)
 
         def spec(self, name):
             if name in FITTING and not (folder / name).exists():
@@ -70,6 +72,19 @@ def test_it_gives_its_kind_of_readout_and_the_same_batched_or_alone(bench, name)
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_it_reads_the_same_when_memory_holds_one_row(bench, name):
+    opened = open_reader(bench.spec(name), tiny.subject(), bench.settings())
+    roomy = read_cells(opened, vectors(), LAYER, CELLS)
+
+    def allocate(module, _inputs, hidden):
+        if isinstance(module, torch.nn.Embedding) and len(hidden) > 1:
+            raise torch.OutOfMemoryError
+
+    with torch.nn.modules.module.register_module_forward_hook(allocate):
+        assert read_cells(opened, vectors(), LAYER, CELLS) == roomy
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_a_seed_decides_its_readouts_and_any_change_shows_in_its_settings(bench, name):
     spec = bench.spec(name)
     first, second = (open_reader(spec, tiny.subject(), bench.settings(seed=n)) for n in (0, 1))
@@ -90,8 +105,10 @@ def test_a_fit_is_recorded_repeatable_and_can_be_moved(bench, name, tmp_path):
     assert bench.read(f"{name}@{moved}") == bench.read(bench.spec(name))
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt2", "qwen3_5_moe"])
-@pytest.mark.parametrize("name", FITTING)
+@pytest.mark.parametrize(
+    ("name", "architecture"),
+    [*product(FITTING, ["llama"]), *product(QUICK, ["gpt2", "qwen3_5_moe"])],
+)
 def test_a_fit_in_bfloat16_reads_in_either_dtype(bench, name, architecture, tmp_path):
     full = tiny.subject(architecture)
     half = Subject(tiny.model(architecture).bfloat16(), full.tokenizer, full.name)
@@ -116,7 +133,7 @@ def test_it_writes_nothing_that_its_coverage_denies(bench, name):
         assert covered == [True] * len(words) + [False]
 
 
-@pytest.mark.parametrize("name", FITTING)
+@pytest.mark.parametrize("name", QUICK)
 def test_a_fit_with_no_time_still_reads(bench, name, tmp_path):
     fit_reader(name, tiny.subject(), tmp_path, bench.settings(minutes=1e-9))
     assert len(bench.read(f"{name}@{tmp_path}")) == len(CELLS)

@@ -14,7 +14,7 @@ from workspacebench.readers import budget
 from workspacebench.readers.base import Settings
 from workspacebench.readers.jacobian.files import save_lens
 from workspacebench.readers.opening import fit_reader, open_reader, read_cells
-from workspacebench.readers.residuals import Moments
+from workspacebench.readers.regression import Moments
 from workspacebench.readers.tuned.shortlist import Shortlist
 from workspacebench.readers.tuned.translator import Translator
 from workspacebench.subject.model import Subject

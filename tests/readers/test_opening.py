@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -102,6 +103,41 @@ def test_an_edit_is_seen_and_changes_the_settings(tmp_path):
     path.write_text(SOURCE.replace("one", "two"))
     assert read(spec, 1) == [Readout(samples=("two",))]
     assert opened(spec).settings != before
+
+
+def test_an_edit_to_a_module_that_is_imported_late_changes_the_settings(tmp_path):
+    late = SOURCE.replace("        return", "        from late_words import WORD\n        return")
+    (tmp_path / "mine.py").write_text(late)
+
+    def settings(word):
+        (tmp_path / "late_words.py").write_text(f"WORD = {word!r}")
+        return opened(f"{tmp_path / 'mine.py'}:Mine").settings
+
+    assert settings("one") != settings("two")
+
+
+@pytest.mark.parametrize(
+    ("layers", "expected"),
+    [
+        (np.array([2, 1]), (1, 2)),
+        (list(np.arange(1, 3)), (1, 2)),
+        (torch.tensor([2]), (2,)),
+        ({2: "a matrix"}.keys(), (2,)),
+        (torch.nn.ModuleList([torch.nn.Identity()]), None),
+        (2, None),
+    ],
+)
+def test_its_layers_are_any_collection_of_whole_numbers(layers, expected):
+    reader = Calls(lambda vectors, layer: [])
+    reader.layers = layers
+    assert repr(opened(reader).layers) == repr(expected)
+
+
+def test_a_layer_that_the_model_lacks_is_refused():
+    reader = Calls(lambda vectors, layer: [])
+    reader.layers = [2, 21]
+    with pytest.raises(InputError, match=r"reader Calls: .* no layer 21: the model has 0 to 3"):
+        opened(reader)
 
 
 def test_an_entry_point(tmp_path, monkeypatch):

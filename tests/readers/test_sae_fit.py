@@ -115,6 +115,37 @@ def test_a_fit_out_of_time_is_usable_and_goes_on(corpus, tmp_path):
     assert last["corpus"]["passages_read"] == last["corpus"]["train_passages"]
 
 
+def test_labelling_that_runs_out_of_time_is_not_complete(corpus, fitted, tmp_path):
+    given = {"weights": str(fitted[0])}
+    records = [fit(tmp_path, corpus, minutes, **given) for minutes in (1e-9, 1e-9, None)]
+    progress = [(each["complete"], each["corpus"]["passages_read"]) for each in records]
+    assert progress == [(False, 8), (False, 16), (True, 42)]
+
+
+def test_a_fit_with_no_time_to_find_every_example_is_not_complete(corpus, tmp_path, monkeypatch):
+    steps = fitting.steps
+
+    def hurried(title, start, stop, size, time):
+        short = title == "find top examples"
+        return steps(title, start, stop, *((10, budget.Budget(0)) if short else (size, time)))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "steps", hurried)
+        first = fit(tmp_path, corpus)
+    assert (first["complete"], first["dead_over_tokens"]) == (False, 10)
+    second = fit(tmp_path, corpus)
+    assert (second["complete"], second["resumed"], second["steps"]) == (True, True, first["steps"])
+
+
+def test_weights_that_are_named_on_the_hub_bring_their_labels(fitted, hub):
+    hub.repos["some/sae"] = {path.name: path.read_bytes() for path in fitted[0].iterdir()}
+    remote, local = (
+        open_reader(f"sae@{at}/sae_weights.safetensors", tiny.subject(), Settings())
+        for at in ("some/sae", fitted[0])
+    )
+    assert remote.settings == local.settings
+
+
 def test_an_interrupted_fit_ends_with_the_same_weights(corpus, fitted, tmp_path, monkeypatch):
     epoch, calls = Trainer.epoch, []
 

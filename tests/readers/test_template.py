@@ -15,7 +15,8 @@ from workspacebench.readers.budget import Budget
 from workspacebench.readers.corpus import load_corpus
 from workspacebench.readers.coverage import can_write
 from workspacebench.readers.opening import fit_reader, open_reader
-from workspacebench.readers.residuals import Capture, Moments, spelled
+from workspacebench.readers.regression import Moments
+from workspacebench.readers.residuals import Capture, spelled
 from workspacebench.readers.template.expected import likeliest_words
 from workspacebench.readers.template.terms import Census, mentions
 from workspacebench.subject.model import Subject

@@ -27,6 +27,14 @@ from workspacebench.core.readouts import Reader
 from workspacebench.store.files import validate
 from workspacebench.subject.memory import Halving
 
+_SINGLE_LAYER = 42
+
+
+def checked_layer(layer: int, depth: int) -> int:
+    if not 0 <= layer < depth:
+        raise InputError(f"there is no layer {layer}: the model has 0 to {depth - 1}")
+    return layer
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -44,9 +52,14 @@ class Settings:
 
     def layers_of(self, depth: int) -> tuple[int, ...]:
         """`layers` in order, or the default grid for a model of that depth."""
-        if outside := [layer for layer in self.layers if not 0 <= layer < depth]:
-            raise InputError(f"there is no layer {outside[0]}: the model has 0 to {depth - 1}")
-        return tuple(sorted(set(self.layers))) or scale_layers(GRID, depth)
+        given = {checked_layer(layer, depth) for layer in self.layers}
+        return tuple(sorted(given)) or scale_layers(GRID, depth)
+
+    def one_layer(self, depth: int, chosen: int | None) -> int:
+        """For a reader of one: `chosen`, else the only one of `layers`, else 42/64 of the depth."""
+        if chosen is None and len(set(self.layers)) != 1:
+            return scale_layers((_SINGLE_LAYER,), depth)[0]
+        return checked_layer(self.layers[0] if chosen is None else chosen, depth)
 
 
 class ReaderOptions(Frozen):
@@ -79,5 +92,6 @@ class Opened:
     layers: tuple[int, ...] | None = None
     """The only layers that it can read. None for any."""
     settings: Mapping[str, str] = field(default_factory=dict)
-    """Everything that can change a readout, a hash of its weights included."""
+    """Everything that can change a readout, a hash of its weights included: saved readouts are
+    reused while it stays the same. Torch is seeded from its `seed`, if it has one."""
     halving: Halving = field(default_factory=Halving, compare=False)

@@ -22,6 +22,8 @@ from workspacebench.subject.model import Subject
 logger = logging.getLogger(__name__)
 FIT_FORMAT = 1
 FIT_FILE = "fit.json"
+_BESIDE_WEIGHTS = (FIT_FILE, "config.json", "cfg.json", "labels.jsonl")
+"""Fetched with a file that is named by itself, since they change how it reads."""
 _REPO_TYPES = {"spaces": "space", "datasets": "dataset"}
 
 
@@ -156,7 +158,7 @@ def fetch(source: str, choose: Callable[[list[str]], Sequence[str]]) -> Path:
     listing = _listing(repo, kind)
     if inside in listing:
         folder = inside[: inside.rfind("/") + 1]
-        siblings = (f"{folder}{name}" for name in (FIT_FILE, "config.json", "cfg.json"))
+        siblings = (f"{folder}{name}" for name in _BESIDE_WEIGHTS)
         wanted = [inside, *(name for name in siblings if name in listing)]
     else:
         folder = f"{inside}/" if inside else ""

@@ -3,11 +3,12 @@
 import importlib.machinery
 import importlib.util
 import inspect
+import operator
 import re
 import secrets
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import EntryPoint
 from pathlib import Path
@@ -16,10 +17,12 @@ from typing import Any
 from workspacebench.core.errors import BenchError, InputError, unknown
 from workspacebench.core.readouts import Reader
 from workspacebench.core.seeds import digest
-from workspacebench.readers.base import Opened, Settings
+from workspacebench.readers.base import Opened, Settings, checked_layer
 from workspacebench.readers.catalog import InFile
 from workspacebench.readers.checkpoints import file_hash
 from workspacebench.subject.model import Subject
+
+_IMPORTED = re.compile(rb"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 
 
 def folder_name(text: str) -> str:
@@ -46,14 +49,14 @@ def _blaming(name: str, doing: str) -> Iterator[None]:
         raise InputError(f"reader {name}: {doing} raised {describe(error)}") from error
 
 
-def own_name(spec: InFile | EntryPoint | Reader) -> str:
+def _own_name(spec: InFile | EntryPoint | Reader) -> str:
     if isinstance(spec, InFile):
         return folder_name(f"{spec.path.stem}.{spec.attribute}")
     return folder_name(str(getattr(spec, "name", None) or type(spec).__name__))
 
 
 def open_own(spec: InFile | EntryPoint | Reader, subject: Subject, settings: Settings) -> Opened:
-    name = own_name(spec)
+    name = _own_name(spec)
     if settings.options:
         key = next(iter(settings.options))
         raise InputError(f"reader {name} takes no options; for another's, write READER.{key}")
@@ -72,17 +75,25 @@ def open_own(spec: InFile | EntryPoint | Reader, subject: Subject, settings: Set
         raise InputError(f"reader {name}: it has no method read(vectors, layer)")
     # An object may have changed in ways that no source shows, so it is never taken for known.
     fingerprint = getattr(reader, "fingerprint", None) or ("" if source else secrets.token_hex(8))
-    layers = getattr(reader, "layers", None)
-    numbered = isinstance(layers, list | tuple | range | set) and all(
-        type(n) is int for n in layers
-    )
     return Opened(
         name,
         reader,
         prose=getattr(reader, "prose", False) is True,
-        layers=tuple(sorted(layers)) if layers and numbered else None,
+        layers=_layers(getattr(reader, "layers", None), name, subject.depth),
         settings={"source": source, "fingerprint": str(fingerprint), "seed": str(settings.seed)},
     )
+
+
+def _layers(given: object, name: str, depth: int) -> tuple[int, ...] | None:
+    """None unless they are whole numbers: a network's `layers` are often its own parts."""
+    try:
+        layers = sorted(map(operator.index, given)) if isinstance(given, Collection) else []
+    except TypeError:
+        return None
+    try:
+        return tuple(checked_layer(layer, depth) for layer in layers) or None
+    except InputError as error:
+        raise InputError(f"reader {name}: in its `layers`, {error}") from error
 
 
 def _import(spec: InFile) -> tuple[Any, str]:
@@ -95,11 +106,13 @@ def _import(spec: InFile) -> tuple[Any, str]:
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     # Compiled from the text: cached bytecode would miss a same-size edit within one second.
-    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    text = path.read_bytes()
+    exec(compile(text, str(path), "exec"), vars(module))
     if not hasattr(module, spec.attribute):
         classes = [key for key, value in vars(module).items() if inspect.isclass(value)]
         raise unknown(f"class in {spec.path}:", spec.attribute, classes)
-    beside = (file for file in path.parent.glob("*.py") if file.stem in sys.modules)
+    used = {*sys.modules, *map(bytes.decode, _IMPORTED.findall(text))}  # a method may import too
+    beside = (file for file in path.parent.glob("*.py") if file.stem in used)
     return getattr(module, spec.attribute), file_hash(*sorted({path, *beside}))
 
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Annotated, NamedTuple
 
-import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -41,11 +40,12 @@ class CorpusOptions(ReaderOptions):
         return float(2 * subject.model.num_parameters() * tokens * (1 if settings.corpus else 4))
 
 
-def open_helper(subject: Subject, name: str) -> Subject:
-    """A second model, on the subject's device and in its dtype. `self` is the subject."""
+def open_helper(subject: Subject, name: str, device: str = "") -> Subject:
+    """A second model, in the subject's dtype and by default beside it. `self` is the subject."""
     if name == "self":
         return subject
-    return load_subject(name, str(subject.device), str(subject.dtype).removeprefix("torch."))
+    dtype = str(subject.dtype).removeprefix("torch.")
+    return load_subject(name, device or str(subject.device), dtype)
 
 
 def steps(
@@ -101,67 +101,3 @@ def spelled(subject: Subject, passage: Passage) -> tuple[str, list[int]]:
             ends += [len(text)] * len(pending)
             pending.clear()
     return text + "\ufffd" * bool(pending), ends + [len(text) + 1] * len(pending)
-
-
-def explained(guess: Tensor, truth: Tensor) -> float | None:
-    """The share of the variance of `truth` [n, width]. None where it has none."""
-    spread = float((truth - truth.mean(0)).square().sum())
-    return round(1 - float((guess - truth).square().sum()) / spread, 4) if spread > 0 else None
-
-
-class Moments:
-    """Running means and covariances of pairs (x, y), each [layers, n, width]."""
-
-    def __init__(self, device: torch.device, sums: dict[str, Tensor] | None = None) -> None:
-        self._device = device
-        self.sums = {name: total.to(device) for name, total in (sums or {}).items()}
-        """All that a resumed fit needs."""
-
-    def add(self, x: Tensor, y: Tensor | None = None) -> None:
-        if not x.shape[1]:
-            return
-        x = self._shifted("x", x)
-        terms = {"n": x.new_tensor(x.shape[1], dtype=torch.long), "x": x.sum(1), "xx": x.mT @ x}
-        if y is not None:
-            y = self._shifted("y", y)
-            terms |= {"y": y.sum(1), "xy": x.mT @ y}
-        for name, term in terms.items():
-            self.sums[name] = self.sums[name] + term if name in self.sums else term
-
-    def _shifted(self, name: str, values: Tensor) -> Tensor:
-        # Some dimensions have means in the thousands, which would take all of fp32's digits.
-        values = values.to(self._device)
-        return values - self.sums.setdefault(f"{name}0", values.mean(1))[:, None]
-
-    @property
-    def count(self) -> int:
-        return int(self.sums.get("n", 0))
-
-    def mean(self, name: str) -> Tensor:
-        """Of `x` or `y`: [layers, width]."""
-        return self.sums[f"{name}0"] + self.sums[name] / self.count
-
-    def covariance(self, name: str, row: int) -> Tensor:
-        """Of x with `x` or `y`, at one layer."""
-        means = (self.sums[side][row] / self.count for side in ("x", name))
-        return self.sums[f"x{name}"][row] / self.count - torch.outer(*means)
-
-
-class Ridge:
-    """Solves with Σ + λI, for any number of λ = ridge · mean(diag Σ)."""
-
-    CHOICES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
-    DEFAULT = 1e-1
-    """Where nothing held out can choose."""
-
-    def __init__(self, covariance: Tensor) -> None:
-        exact = covariance if covariance.is_cuda else covariance.cpu()  # MPS has no fp64
-        values, vectors = torch.linalg.eigh(exact.double())
-        self._values = values.clamp(min=0).float().to(covariance.device)
-        self._basis = vectors.float().to(covariance.device)
-
-    def solve(self, rows: Tensor, ridge: float) -> Tensor:
-        """[n, width] -> rows · (Σ + λI)⁻¹."""
-        shrunk = (self._values + ridge * self._values.mean()).clamp(min=1e-20)
-        solved: Tensor = (rows @ self._basis / shrunk) @ self._basis.T
-        return solved

@@ -11,7 +11,6 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from workspacebench.core.errors import InputError
-from workspacebench.core.family import scale_layers
 from workspacebench.core.seeds import seed_for, shuffled
 from workspacebench.readers.base import Settings
 from workspacebench.readers.budget import Budget
@@ -27,8 +26,6 @@ from workspacebench.subject.model import Subject
 
 logger = logging.getLogger(__name__)
 _SHARES = {"text": 25, "explain": 6, "head": 4, "reconstructor": 7, "sft": 22, "rl": 36}
-_LAYER = 42
-"""Of 64."""
 _EXPLANATIONS_A_PART = 64
 _UNCLOSED_REWARD = -2.0
 
@@ -130,20 +127,13 @@ class _WarmStart:
         return [self._quoting(said[start] or "", text.ids(n), at) for start, (n, at) in pairs]
 
 
-def _layer(subject: Subject, settings: Settings, recipe: NlaRecipe) -> int:
-    if recipe.layer is not None:
-        return Settings(layers=(recipe.layer,)).layers_of(subject.depth)[0]
-    (usual,) = scale_layers((_LAYER,), subject.depth)
-    if len(set(settings.layers)) > 1:
-        logger.warning("An NLA reads one layer: fitting %d (the option layer picks another)", usual)
-    return settings.layers[0] if len(set(settings.layers)) == 1 else usual
-
-
 def fit(subject: Subject, out: Path, settings: Settings, name: str, rl: bool) -> dict[str, Any]:
     recipe = NlaRecipe.of(subject, settings, name)
     if recipe.verbalizer_share + recipe.reconstructor_share >= 1:
         raise InputError("verbalizer_share and reconstructor_share leave no passages for RL")
-    layer = _layer(subject, settings, recipe)
+    layer = settings.one_layer(subject.depth, recipe.layer)
+    if recipe.layer is None and len(set(settings.layers)) > 1:
+        logger.warning("An NLA reads one layer: fitting %d (the option layer picks another)", layer)
     shares = _SHARES | ({} if rl else {"rl": 0}) | ({} if recipe.head_rows else {"head": 0})
     shop = Workshop(subject, out, settings, recipe, {"kind": "nla", "layers": (layer,)}, shares)
     explainer = Explainer(subject, recipe)

@@ -21,7 +21,7 @@ def cross_entropy(verbalizer: Verbalizer, vectors: Tensor, layer: int, answers: 
     return -_of_tokens(verbalizer.log_probs(vectors, layer, answers), answers).mean()
 
 
-def advantages(rewards: Tensor) -> Tensor:
+def _advantages(rewards: Tensor) -> Tensor:
     """[groups, samples]: each reward, standardised within its group."""
     return (rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-6)
 
@@ -38,7 +38,7 @@ class Grpo:
         self, vectors: Tensor, layer: int, answers: Answers, rewards: Tensor, notes: Notes
     ) -> Iterator[Tensor]:
         """`rewards` is [groups, samples]; `vectors` and `answers` have a row for each of them."""
-        merits, tokens = advantages(rewards).flatten(), sum(map(len, answers))
+        merits, tokens = _advantages(rewards).flatten(), sum(map(len, answers))
         notes |= {"reward": float(rewards.mean()), "tokens": tokens / len(answers), "kl": 0.0}
         for start in range(0, len(answers), self._part):
             rows = slice(start, start + self._part)

@@ -18,7 +18,7 @@ from workspacebench.readers.generative.adapters import ADAPTER_CONFIG, Adapter, 
 from workspacebench.readers.generative.cards import CARD_FILE
 from workspacebench.readers.generative.recipes import NlaRecipe, OracleRecipe, Recipe
 from workspacebench.readers.generative.verbalizer import Verbalizer
-from workspacebench.subject.loading import load_subject
+from workspacebench.readers.residuals import open_helper
 from workspacebench.subject.model import Subject
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ _PUBLISHED = {
 }
 
 
-class Speaker:
+class _Speaker:
     def __init__(
         self, name: str, verbalizer: Verbalizer, width: int, samples: int, seed: int
     ) -> None:
@@ -94,11 +94,7 @@ class GenerativeReader:
         self._check(checkpoint, subject, recipe)
         card, model, described = checkpoint.card, subject, {}
         if checkpoint.verbalizer is not None:
-            place, dtype = (
-                recipe.device or str(subject.device),
-                str(subject.dtype).partition(".")[2],
-            )
-            model = load_subject(str(checkpoint.verbalizer), place, dtype)
+            model = open_helper(subject, str(checkpoint.verbalizer), recipe.device)
             described["verbalizer"] = model.fingerprint
         if model.width != subject.width:
             raise InputError(f"{source}: its width is {model.width}, not {subject.width}")
@@ -115,7 +111,7 @@ class GenerativeReader:
         described |= {"samples": str(recipe.samples), "seed": str(settings.seed)}
         return Opened(
             self._name,
-            Speaker(self._name, verbalizer, subject.width, recipe.samples, settings.seed),
+            _Speaker(self._name, verbalizer, subject.width, recipe.samples, settings.seed),
             prose=True,
             layers=tuple(sorted(card.layers)),
             settings={key: str(value) for key, value in described.items()},

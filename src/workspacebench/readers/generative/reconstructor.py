@@ -13,7 +13,7 @@ from workspacebench.readers.generative.recipes import Recipe
 from workspacebench.readers.generative.trainer import Notes
 from workspacebench.readers.generative.verbalizer import states
 from workspacebench.readers.generative.work import Group
-from workspacebench.readers.residuals import Moments, Ridge
+from workspacebench.readers.regression import Moments, Ridge, spectrum
 from workspacebench.subject.model import Subject
 
 _WHITENING_RIDGE = 0.1
@@ -50,9 +50,7 @@ class Whitener:
 
     def __init__(self, moments: Moments, row: int) -> None:
         self._mean, covariance = moments.mean("x")[row], moments.covariance("x", row)
-        exact = covariance if covariance.is_cuda else covariance.cpu()  # MPS has no fp64
-        values, basis = torch.linalg.eigh(exact.double())
-        values = values.clamp(min=0)
+        values, basis = spectrum(covariance)
         padded = (values + _WHITENING_RIDGE * values.mean()).clamp(min=1e-20)
         self._matrix = ((basis / padded.sqrt()) @ basis.T).float().to(covariance.device)
         self._inverse = ((basis * padded.sqrt()) @ basis.T).float().to(covariance.device)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,9 +11,9 @@ from torch import Tensor, nn
 from workspacebench.core.errors import InputError
 from workspacebench.readers.generative.adapters import Adapter
 from workspacebench.readers.generative.cards import Card, marked_prompt
+from workspacebench.readers.patching import Patching
 from workspacebench.subject.model import Subject
-from workspacebench.subject.passes import Batch, Passes
-from workspacebench.subject.sampling import Sampling, generate
+from workspacebench.subject.sampling import Sampling
 
 _ADDING_BLOCK = 1
 _ROWS = 128
@@ -47,9 +48,11 @@ def states(model: Subject, rows: Sequence[Sequence[int]], layer: int) -> Tensor:
 
 
 @contextmanager
-def injected(model: Subject, card: Card, column: int, vectors: Tensor) -> Iterator[None]:
-    """Row i of each pass gets `vectors[i]` at `column`."""
-    vectors = vectors.float()
+def _injected(
+    model: Subject, card: Card, columns: Sequence[int], vectors: Tensor
+) -> Iterator[None]:
+    """Row i of each pass gets `vectors[i]` at the marker's one column."""
+    (column,), vectors = columns, vectors.float()
     vectors = vectors if card.injection == "scaled" else nn.functional.normalize(vectors, dim=-1)
 
     def put(hidden: Tensor) -> Tensor:
@@ -74,24 +77,6 @@ def injected(model: Subject, card: Card, column: int, vectors: Tensor) -> Iterat
             yield
 
 
-class _Injecting(Passes):
-    """Injects in each pass that reads the marker. Rows share a prompt, and so have no padding."""
-
-    cargo: tuple[Card, int, Tensor] | None = None
-
-    def forget(self) -> None:
-        """Cached prefixes go stale whenever an adapter changes."""
-        self._prefixes.clear()
-
-    def feed(self, batch: Batch, rows: Sequence[Sequence[int]], keep: bool) -> None:
-        with ExitStack() as stack:
-            if self.cargo is not None:
-                card, position, vectors = self.cargo
-                if (column := position - batch.mask.shape[1]) >= 0:
-                    stack.enter_context(injected(self.subject, card, column, vectors))
-            super().feed(batch, rows, keep)
-
-
 class Verbalizer:
     def __init__(self, model: Subject, card: Card, adapters: Sequence[Adapter]) -> None:
         self.model, self.card, self.adapters = model, card, adapters
@@ -99,9 +84,8 @@ class Verbalizer:
         marker, request = marked[card.layers[0]]
         self.marking = {"marker": marker, "marker_id": request.ids[request.positions[0]]}
         self._requests = {layer: prompt.request for layer, prompt in marked.items()}
-        self._passes = _Injecting(model)
-        # With no cache the marker is read again at each step, by whichever rows are left.
-        self._passes.batch_rows = _ROWS if self._passes.shares_prefixes else 1
+        self._passes = Patching(model)
+        self._passes.batch_rows = _ROWS
         self._opening, self._closing = f"<{card.tag}>", f"</{card.tag}>"
 
     @contextmanager
@@ -119,12 +103,10 @@ class Verbalizer:
         stop = self._has_closed if card.tag else None
         how = Sampling(card.max_tokens, card.temperature, card.top_p, card.top_k, stop)
         how = Sampling(max_tokens, 1.0, stop=stop) if max_tokens else how
-        answers: list[list[int]] = []
         passes.forget()
         with self._adapted():
-            for rows in passes.batches([request] * len(vectors)):
-                passes.cargo = (card, request.positions[0], vectors[rows])
-                answers += generate(passes, [request] * len(rows), how, [seeds[n] for n in rows])
+            inject = partial(_injected, self.model, card)
+            answers = passes.write(request, vectors, inject, how, seeds)
         return [self._written(ids, how.max_tokens) for ids in answers]
 
     def _has_closed(self, ids: list[int]) -> bool:
@@ -152,7 +134,7 @@ class Verbalizer:
     def log_probs(self, vectors: Tensor, layer: int, answers: Sequence[Sequence[int]]) -> Tensor:
         """[tokens of all answers, vocabulary]: the distribution that each token is drawn from."""
         model, request = self.model, self._requests[layer]
-        with self._adapted(), injected(model, self.card, request.positions[0], vectors):
+        with self._adapted(), _injected(model, self.card, request.positions, vectors):
             hidden = states(model, [(*request.ids, *ids[:-1]) for ids in answers], model.depth - 1)
         rows = [row for row, ids in enumerate(answers) for _ in ids]
         columns = [len(request.ids) - 1 + n for ids in answers for n in range(len(ids))]

@@ -21,20 +21,13 @@ from workspacebench.readers.patchscopes.reading import (
     MapsConfig,
     PatchscopesOptions,
 )
-from workspacebench.readers.residuals import (
-    Capture,
-    Moments,
-    Ridge,
-    explained,
-    open_helper,
-    spelled,
-    steps,
-)
+from workspacebench.readers.regression import Moments, Ridge, explained
+from workspacebench.readers.residuals import Capture, open_helper, spelled, steps
 from workspacebench.store.files import write_json
 from workspacebench.subject.model import Subject
 
 _HELD_OUT_PASSAGES = 32
-Pairs = tuple[Tensor, Tensor]
+_Pairs = tuple[Tensor, Tensor]
 """The subject's residuals and the decoder's, each [layers, n, its width]."""
 
 
@@ -48,7 +41,7 @@ class _Pairing:
         self._none = tuple(torch.zeros(len(targets), 0, m.width) for m in (subject, decoder))
         self.rows = self._ours.rows
 
-    def __call__(self, passages: Sequence[Passage]) -> list[Pairs]:
+    def __call__(self, passages: Sequence[Passage]) -> list[_Pairs]:
         """For each passage that has text."""
         ours, theirs, matches = [], [], []
         for passage in passages:
@@ -69,13 +62,13 @@ class _Pairing:
             pairs.append((x.vectors[:, left[usable]], y.vectors[:, right[usable]]))
         return pairs
 
-    def joined(self, pairs: Sequence[Pairs]) -> Pairs:
+    def joined(self, pairs: Sequence[_Pairs]) -> _Pairs:
         x, y = zip(self._none, *pairs, strict=True)
         return torch.cat(x, 1), torch.cat(y, 1)
 
 
 def _solve(
-    moments: Moments, row: int, choosing: Pairs, measuring: Pairs
+    moments: Moments, row: int, choosing: _Pairs, measuring: _Pairs
 ) -> tuple[Tensor, Tensor, dict[str, float | None]]:
     solver, cross = Ridge(moments.covariance("x", row)), moments.covariance("y", row).T
 
@@ -83,7 +76,7 @@ def _solve(
         weight = solver.solve(cross, ridge)
         return weight.cpu(), (moments.mean("y")[row] - weight @ moments.mean("x")[row]).cpu()
 
-    def quality(ridge: float, pairs: Pairs) -> float | None:
+    def quality(ridge: float, pairs: _Pairs) -> float | None:
         (weight, bias), (x, y) = solved(ridge), pairs
         return explained(x[row] @ weight.T + bias, y[row])
 
@@ -138,7 +131,7 @@ def _save(
     options: PatchscopesOptions,
     targets: dict[int, int],
     moments: Moments,
-    halves: tuple[Pairs, Pairs],
+    halves: tuple[_Pairs, _Pairs],
 ) -> dict[str, dict[str, float | None]]:
     """Solve for each layer's map and write them all. It gives their ridges and quality."""
     tensors: dict[str, Tensor] = {}

@@ -1,6 +1,8 @@
 """Overwriting a block's output at a target prompt's placeholder, and decoding."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -13,13 +15,14 @@ from workspacebench.core.items import Item
 from workspacebench.core.readouts import Readout
 from workspacebench.core.results import Record
 from workspacebench.core.seeds import seed_for
-from workspacebench.readers.base import Opened, Settings, parse_options
+from workspacebench.readers.base import Opened, Settings, checked_layer, parse_options
 from workspacebench.readers.checkpoints import check_model, file_hash, load_tensors, take
+from workspacebench.readers.patching import Patching
 from workspacebench.readers.residuals import CorpusOptions, open_helper
 from workspacebench.store.files import read_json, read_text, validate
 from workspacebench.subject.model import Subject
-from workspacebench.subject.passes import Batch, Passes, Request
-from workspacebench.subject.sampling import Sampling, generate
+from workspacebench.subject.passes import Request
+from workspacebench.subject.sampling import Sampling
 
 MAPS_FILE, MAPS_CONFIG = "maps.safetensors", "config.json"
 _SLOT, _PLACEHOLDER = "{}", "X"
@@ -52,7 +55,7 @@ class PatchscopesOptions(CorpusOptions):
 
     def target(self, layer: int, subject: Subject, decoder: Subject) -> int:
         if self.target_layer is not None:
-            return Settings(layers=(self.target_layer,)).layers_of(decoder.depth)[0]
+            return checked_layer(self.target_layer, decoder.depth)
         if self.prompt == "description" and self.prompt_file is None:
             return decoder.depth // 8
         return min(int(layer * decoder.depth / subject.depth + 0.5), decoder.depth - 1)
@@ -68,33 +71,12 @@ class MapsConfig(Record):
     """The subject's layer -> the decoder's."""
 
 
-class Route(NamedTuple):
+class _Route(NamedTuple):
     """How one layer's vectors reach the decoder: W h + b, at the output of block `target`."""
 
     target: int
     weight: Tensor | None = None
     bias: Tensor | None = None
-
-
-class _Patching(Passes):
-    """Overwrites the placeholders in every pass that reads them."""
-
-    patch: tuple[int, Sequence[int], Tensor] | None = None
-    """The block, the positions, and a vector for each row."""
-
-    def feed(self, batch: Batch, rows: Sequence[Sequence[int]], keep: bool) -> None:
-        if self.patch is None:
-            return super().feed(batch, rows, keep)
-        layer, positions, vectors = self.patch
-        # Rows share one prompt, so there is no padding, and a column is a position.
-        columns = [at - batch.mask.shape[1] for at in positions if at >= batch.mask.shape[1]]
-
-        def overwrite(hidden: Tensor) -> None:
-            # In place, so that a hook which has already kept this output sees the change too.
-            hidden[:, columns] = vectors.to(hidden)[:, None]
-
-        with self.subject.hooked({layer: overwrite} if columns else {}):
-            return super().feed(batch, rows, keep)
 
 
 def _target_prompt(options: PatchscopesOptions) -> str:
@@ -124,9 +106,9 @@ def _request(decoder: Subject, text: str, chat: bool) -> Request:
     return Request(prompt.ids, tuple(positions), shared=positions[0])
 
 
-class Patchscope:
+class _Patchscope:
     def __init__(
-        self, decoder: Subject, routes: Mapping[int, Route], options: PatchscopesOptions, seed: int
+        self, decoder: Subject, routes: Mapping[int, _Route], options: PatchscopesOptions, seed: int
     ) -> None:
         self.prompt = _target_prompt(options)
         self._decoder, self._routes, self._seed = decoder, routes, seed
@@ -135,7 +117,16 @@ class Patchscope:
         # After its own line, a few-shot prompt only goes on to invent more examples.
         self._end = {_PROMPTS["identity"]: ";", _PROMPTS["description"]: "\n"}.get(self.prompt)
         self._how = Sampling(options.max_tokens, options.temperature, stop=self._has_ended)
-        self._passes = _Patching(decoder)
+        self._passes = Patching(decoder)
+
+    def _patch(
+        self, layer: int, columns: list[int], vectors: Tensor
+    ) -> AbstractContextManager[None]:
+        def overwrite(hidden: Tensor) -> None:
+            # In place, so that a hook which has already kept this output sees the change too.
+            hidden[:, columns] = vectors.to(hidden)[:, None]
+
+        return self._decoder.hooked({layer: overwrite})
 
     def _has_ended(self, ids: list[int]) -> bool:
         return self._end is not None and self._end in self._decoder.decode(ids).lstrip()[1:]
@@ -152,15 +143,9 @@ class Patchscope:
         target, weight, bias = self._routes[layer]
         if weight is not None and bias is not None:
             vectors = vectors.to(weight) @ weight.T + bias
-        vectors = vectors.repeat_interleave(self._samples, 0)
-        passes, texts = self._passes, list[str]()
-        # With no cache the prompt is read at each step, by whichever rows are left.
-        passes.batch_rows = passes.batch_rows if passes.shares_prefixes else 1
-        for rows in passes.batches([self._request] * len(vectors)):
-            passes.patch = (target, self._request.positions, vectors[rows])
-            requests = [self._request] * len(rows)
-            written = generate(passes, requests, self._how, [seeds[row] for row in rows])
-            texts += map(self._text, written)
+        vectors, patch = vectors.repeat_interleave(self._samples, 0), partial(self._patch, target)
+        written = self._passes.write(self._request, vectors, patch, self._how, seeds)
+        texts = list(map(self._text, written))
         starts = range(0, len(texts), self._samples)
         return [Readout(samples=tuple(texts[start : start + self._samples])) for start in starts]
 
@@ -171,7 +156,7 @@ def hub_files(listing: list[str], subject: Subject, settings: Settings) -> list[
 
 def _open_maps(
     subject: Subject, path: Path, options: PatchscopesOptions
-) -> tuple[Subject, dict[int, Route]]:
+) -> tuple[Subject, dict[int, _Route]]:
     where = path.with_name(MAPS_CONFIG)
     tensors, config = load_tensors(path), validate(MapsConfig, read_json(where), str(where))
     check_model(subject, path, options, config.model, config.unembed_hash)
@@ -183,7 +168,7 @@ def _open_maps(
             raise InputError(f"{path}: it maps to the decoder's layer {target}, and to no other")
         weight = take(tensors, f"{layer}.weight", (decoder.width, subject.width), path)
         bias = take(tensors, f"{layer}.bias", (decoder.width,), path)
-        routes[layer] = Route(target, weight.float(), bias.float())
+        routes[layer] = _Route(target, weight.float(), bias.float())
     return decoder, routes
 
 
@@ -202,8 +187,8 @@ def load(subject: Subject, source: Path | None, settings: Settings) -> Opened:
         )
     else:
         decoder = subject
-        routes = {n: Route(options.target(n, subject, subject)) for n in range(subject.depth)}
-    reader = Patchscope(decoder, routes, options, settings.seed)
+        routes = {n: _Route(options.target(n, subject, subject)) for n in range(subject.depth)}
+    reader = _Patchscope(decoder, routes, options, settings.seed)
     shown = {"chat", "target_layer", "max_tokens", "temperature", "samples"}
     described = options.model_dump(include=shown, exclude_none=True)
     described |= {"prompt": reader.prompt, "seed": settings.seed}

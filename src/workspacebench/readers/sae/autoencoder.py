@@ -8,12 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from workspacebench.core.family import scale_layers
-from workspacebench.readers.base import Settings
 from workspacebench.readers.lens import LensOptions
 from workspacebench.readers.residuals import CorpusOptions
-
-_PUBLISHED_LAYER = 42
 
 Normalisation = Literal["none", "constant_norm_rescale", "layer_norm"]
 
@@ -35,14 +31,6 @@ class SaeOptions(LensOptions, CorpusOptions):
     """A chat model that labels each feature from its top examples: a name, a folder or `self`."""
     weights: Path | None = None
     """An SAE to label, in place of training one."""
-
-    def layer_for(self, depth: int, settings: Settings) -> int:
-        """42/64 of the depth, unless the option says, or only one layer will be read."""
-        if self.layer is not None:
-            return Settings(layers=(self.layer,)).layers_of(depth)[0]
-        if len(settings.layers) == 1:
-            return settings.layers[0]
-        return scale_layers((_PUBLISHED_LAYER,), depth)[0]
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def fit_flops(subject: Subject, settings: Settings) -> float:
 def fit_key(subject: Subject, settings: Settings) -> object:
     options = parse_options(SaeOptions, settings, "sae")
     own = options.model_dump(mode="json", exclude={"top", "labels", "layer"})
-    return options.layer_for(subject.depth, settings), own
+    return settings.one_layer(subject.depth, options.layer), own
 
 
 def _feature_count(options: SaeOptions, tokens: int, width: int) -> int:
@@ -58,7 +58,8 @@ class _Pool:
     passages: int = 0
     """How many have been read in all."""
 
-    def fill(self, capture: Capture, passages: Sequence[Passage], title: str, time: Budget) -> None:
+    def fill(self, capture: Capture, passages: Sequence[Passage], title: str, time: Budget) -> bool:
+        """Whether there was time to read all that it has room for."""
         room = _POOL_BYTES // (4 * self.vectors.shape[1])
         stop = min(len(passages), self.passages + max(1, room // max(map(len, passages))))
         vectors, places = [self.vectors], [self.places]
@@ -69,6 +70,7 @@ class _Pool:
                 vectors.append(cells[0, usable])
                 places.append(torch.cat([torch.full_like(positions, index), positions], 1))
         self.vectors, self.places = torch.cat(vectors)[-room:], torch.cat(places)[-room:]
+        return self.passages == stop
 
 
 class _Fit:
@@ -78,7 +80,8 @@ class _Fit:
         self.budget = Budget(settings.minutes)
         self.given = open_weights(subject, options.weights, settings) if options.weights else None
         self.given_hash = file_hash(self.given.path) if self.given else ""
-        self.layer = self.given.layer if self.given else options.layer_for(subject.depth, settings)
+        chosen = self.given.layer if self.given else options.layer
+        self.layer = settings.one_layer(subject.depth, chosen)
         self.labeller = open_helper(subject, options.labeller) if options.labeller else None
         # All but the labeller's work keeps to this.
         self.early = self.budget.part(0.5 if self.labeller else 0.96)
@@ -100,10 +103,11 @@ class _Fit:
         described = {self.options.labeller: self.described}
         self.resume.save({"pool": vars(self.pool), "trainer": trainer, "described": described})
 
-    def read_more(self, share: float) -> None:
-        self.pool.fill(self.capture, self.corpus.train, "read text", self.early.part(share))
+    def read_more(self, share: float) -> bool:
+        full = self.pool.fill(self.capture, self.corpus.train, "read text", self.early.part(share))
         if len(self.pool.vectors) < 2:
             raise InputError(f"{self.settings.corpus or self.subject.name}: too little text")
+        return full
 
     @property
     def read_all(self) -> bool:
@@ -180,19 +184,19 @@ def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
     options, record = work.options, dict[str, Any]()
     if work.given is None:
         sae, record = work.train()
+        ready = work.read_all and work.trainer is not None and work.trainer.settled(options.epochs)
     else:
-        sae = work.given.autoencoder
-        work.read_more(0.8)
+        sae, ready = work.given.autoencoder, work.read_more(0.8)
     work.save_state()
     examples = work.examples(sae)
     top_words = {feature: examples.top_words(feature) for feature in examples.alive}
-    complete = work.labeller is None or work.describe(work.labeller, examples)
+    labelled = work.labeller is None or work.describe(work.labeller, examples)
     described = {feature: label for feature, label in work.described.items() if label}
     work.save_weights(out, sae)
     if top_words:
         write_labels(out, {"top tokens": top_words, options.labeller or "none": described})
-    trained = work.trainer is None or (work.read_all and work.trainer.settled(options.epochs))
-    if complete := complete and trained and not work.corpus.cut_short:
+    searched = examples.tokens == len(work.pool.vectors)
+    if complete := ready and searched and labelled and not work.corpus.cut_short:
         work.resume.clear()
     elif work.labeller:
         work.save_state()

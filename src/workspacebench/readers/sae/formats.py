@@ -17,7 +17,7 @@ from workspacebench.store.files import read_json, validate, write_json
 from workspacebench.subject.model import Subject
 
 OWN_WEIGHTS = "sae_weights.safetensors"
-Count = Annotated[int, Field(ge=1)]
+_Count = Annotated[int, Field(ge=1)]
 _LAYER = re.compile(r"(?<![a-z])(?:(?:blocks|layers?)[._-]?|h\.)(\d+)")
 _ELSEWHERE = re.compile(r"(?<![a-z])(?:mlp|attn?|attention|embed|embedding|transcoders?)(?![a-z])")
 _BLOCK_HOOK = re.compile(
@@ -105,8 +105,8 @@ class _SaeLensConfig(Record):
     activation: Literal["relu", "topk"] = Field(
         "relu", validation_alias=AliasChoices("activation_fn_str", "activation_fn")
     )
-    activation_fn_kwargs: dict[str, Count] | None = None
-    k: Count | None = None
+    activation_fn_kwargs: dict[str, _Count] | None = None
+    k: _Count | None = None
     apply_b_dec_to_input: bool = True
     rescale_acts_by_decoder_norm: bool = False
     normalize_activations: Normalisation | Literal["expected_average_only_in"] | bool | None = None
@@ -178,7 +178,7 @@ def save_sae_lens(out: Path, sae: Autoencoder, subject: Subject, layer: int) -> 
 
 
 class _SparsifyConfig(Record):
-    k: Count
+    k: _Count
     activation: Literal["topk", "groupmax"] = "topk"
     transcode: bool = False
     signed: Literal[False] = False
@@ -256,7 +256,7 @@ def _dictionary_learning(file: _File) -> Loaded:
 
 
 class _QwenConfig(Record):
-    k: Count | None = None
+    k: _Count | None = None
     base_model: str | None = None
 
 

@@ -39,7 +39,7 @@ _SHOWN = (
 )
 
 
-class Label(Record):
+class _Label(Record):
     """A line of a label file, as Neuronpedia exports its explanations."""
 
     index: Annotated[int, Field(ge=0)]
@@ -62,7 +62,7 @@ def read_labels(paths: Sequence[Path], features: int, layer: int) -> dict[int, s
     labels: dict[int, str] = {}
     for path in paths:
         for line, record in read_records(path):
-            label = validate(Label, record, f"{path}:{line}")
+            label = validate(_Label, record, f"{path}:{line}")
             if label.index >= features:
                 raise InputError(f"{path}:{line}: feature {label.index}, of an SAE with {features}")
             # Neuronpedia numbers an SAE on a block's input by that block, so one more fits too.

@@ -35,7 +35,7 @@ class Link(Record):
     layer: int
 
 
-class SaeReader:
+class _SaeReader:
     def __init__(
         self, subject: Subject, sae: Autoencoder, labels: dict[int, str], top: int
     ) -> None:
@@ -84,7 +84,7 @@ def _choose(listing: Sequence[str], subject: Subject, settings: Settings, where:
     found = [name for name in found if not formats.reads_elsewhere(name)] or found
     layers = {name: layer for name in found if (layer := formats.layer_in(name)) is not None}
     if len(layers) == len(found):
-        wanted = options.layer_for(subject.depth, settings)
+        wanted = settings.one_layer(subject.depth, options.layer)
         nearest = min(sorted(layers.values()), key=lambda layer: abs(layer - wanted))
         found = [name for name in found if layers[name] == nearest]
     if len(found) > 1:
@@ -164,7 +164,7 @@ def load(subject: Subject, source: Path | None, settings: Settings) -> Opened:
     }
     return Opened(
         "sae",
-        SaeReader(subject, sae, labels, options.top),
+        _SaeReader(subject, sae, labels, options.top),
         layers=(layer,),
         settings={key: str(value) for key, value in described.items() if value is not None},
     )

@@ -9,7 +9,8 @@ from torch.nn.functional import embedding_bag, normalize
 
 from workspacebench.core.seeds import seed_for
 from workspacebench.readers.budget import Budget
-from workspacebench.readers.residuals import explained, steps
+from workspacebench.readers.regression import explained
+from workspacebench.readers.residuals import steps
 from workspacebench.readers.sae.autoencoder import Autoencoder
 
 _WARM_UP_STEPS = 20

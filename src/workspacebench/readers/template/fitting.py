@@ -14,7 +14,8 @@ from workspacebench.core.seeds import digest
 from workspacebench.readers.base import Settings, parse_options
 from workspacebench.readers.budget import Budget, Resume
 from workspacebench.readers.corpus import Passage
-from workspacebench.readers.residuals import Capture, Moments, Ridge, spelled, steps
+from workspacebench.readers.regression import Moments, Ridge
+from workspacebench.readers.residuals import Capture, spelled, steps
 from workspacebench.readers.template.expected import Expectation, likeliest_words
 from workspacebench.readers.template.reading import TemplateOptions, cosines, save
 from workspacebench.readers.template.terms import Census, Term, mentions

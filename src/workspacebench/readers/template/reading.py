@@ -53,7 +53,7 @@ def cosines(vectors: Tensor, templates: Tensor) -> Tensor:
     return normalize(vectors, dim=-1) @ normalize(templates, dim=-1).T
 
 
-class TemplateLens:
+class _TemplateLens:
     def __init__(
         self,
         vocabulary: Sequence[str],
@@ -222,7 +222,7 @@ def load(subject: Subject, source: Path | None, settings: Settings) -> Opened:
     means = means if options.centre else {}
     return Opened(
         "template",
-        TemplateLens(vocabulary, templates, means, options.top, subject.device),
+        _TemplateLens(vocabulary, templates, means, options.top, subject.device),
         layers=tuple(sorted(templates)),
         settings={
             "checkpoint": file_hash(path, words),

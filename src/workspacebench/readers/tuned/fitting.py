@@ -15,7 +15,8 @@ from workspacebench.core.seeds import digest, seed_for
 from workspacebench.readers.base import Settings, parse_options
 from workspacebench.readers.budget import Budget, Resume
 from workspacebench.readers.corpus import Passage
-from workspacebench.readers.residuals import Capture, Moments, steps
+from workspacebench.readers.regression import Moments
+from workspacebench.readers.residuals import Capture, steps
 from workspacebench.readers.tuned.reading import TunedOptions, save
 from workspacebench.readers.tuned.shortlist import Shortlist
 from workspacebench.readers.tuned.translator import Translator

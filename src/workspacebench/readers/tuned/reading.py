@@ -17,7 +17,7 @@ from workspacebench.readers.residuals import CorpusOptions
 from workspacebench.store.files import read_json, validate, write_json
 from workspacebench.subject.model import Subject
 
-WEIGHTS, CONFIG = "params.pt", "config.json"
+_WEIGHTS, _CONFIG = "params.pt", "config.json"
 _SPACE = "spaces/AlignmentResearch/tuned-lens/lens"
 _IN_SPACE = re.compile(r"gpt2|pythia-|gpt-neox|opt-|llama-2|meta-llama-3-8b")
 _QUICK_PASSAGES = 128
@@ -59,7 +59,7 @@ def save(out: Path, subject: Subject, translators: Mapping[int, tuple[Tensor, Te
     state = {}
     for index in range(subject.depth):
         state[f"{index}.weight"], state[f"{index}.bias"] = translators.get(index - 1, zeros)
-    checkpoints.save_tensors(out / WEIGHTS, state)
+    checkpoints.save_tensors(out / _WEIGHTS, state)
     config = _Config(
         base_model_name_or_path=subject.name,
         base_model_revision=subject.revision,
@@ -68,7 +68,7 @@ def save(out: Path, subject: Subject, translators: Mapping[int, tuple[Tensor, Te
         sampled_unembed_hash=subject.unembed_hash,
         fitted_layers=tuple(translators),
     )
-    write_json(out / CONFIG, config.model_dump())
+    write_json(out / _CONFIG, config.model_dump())
 
 
 def published(subject: Subject, settings: Settings) -> str | None:
@@ -79,11 +79,11 @@ def published(subject: Subject, settings: Settings) -> str | None:
 
 def hub_files(listing: Sequence[str], subject: Subject, settings: Settings) -> list[str]:
     """The lens at the top, else the one in a folder that is named for the model."""
-    paths = [path for path in map(PurePosixPath, listing) if path.name == WEIGHTS]
+    paths = [path for path in map(PurePosixPath, listing) if path.name == _WEIGHTS]
     for folder in ("", checkpoints.short_name(subject.name)):
         for path in paths:
             if path.parent.name.lower() == folder:
-                return [name for name in map(str, (path, path.parent / CONFIG)) if name in listing]
+                return [name for name in map(str, (path, path.parent / _CONFIG)) if name in listing]
     return []
 
 
@@ -93,8 +93,8 @@ def load(subject: Subject, source: Path | None, settings: Settings) -> Opened:
         raise InputError("tuned needs a checkpoint")
     path = source
     if source.is_dir():
-        path /= next(iter(hub_files(checkpoints.files_under(source), subject, settings)), WEIGHTS)
-    state, config = checkpoints.load_tensors(path), _config(path.with_name(CONFIG))
+        path /= next(iter(hub_files(checkpoints.files_under(source), subject, settings)), _WEIGHTS)
+    state, config = checkpoints.load_tensors(path), _config(path.with_name(_CONFIG))
     name, unembed_hash = config.base_model_name_or_path, config.sampled_unembed_hash
     checkpoints.check_model(subject, path, options, name, unembed_hash)
     depth = config.num_hidden_layers or sum(str(key).endswith(".weight") for key in state)

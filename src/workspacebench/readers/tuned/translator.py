@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from workspacebench.readers.residuals import Moments, Ridge
+from workspacebench.readers.regression import Moments, Ridge
 
 
 class Translator(nn.Module):

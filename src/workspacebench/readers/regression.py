@@ -1,0 +1,72 @@
+"""Running moments, and the ridge regressions that fits solve from them."""
+
+import torch
+from torch import Tensor
+
+
+def explained(guess: Tensor, truth: Tensor) -> float | None:
+    """The share of the variance of `truth` [n, width]. None where it has none."""
+    spread = float((truth - truth.mean(0)).square().sum())
+    return round(1 - float((guess - truth).square().sum()) / spread, 4) if spread > 0 else None
+
+
+class Moments:
+    """Running means and covariances of pairs (x, y), each [layers, n, width]."""
+
+    def __init__(self, device: torch.device, sums: dict[str, Tensor] | None = None) -> None:
+        self._device = device
+        self.sums = {name: total.to(device) for name, total in (sums or {}).items()}
+        """All that a resumed fit needs."""
+
+    def add(self, x: Tensor, y: Tensor | None = None) -> None:
+        if not x.shape[1]:
+            return
+        x = self._shifted("x", x)
+        terms = {"n": x.new_tensor(x.shape[1], dtype=torch.long), "x": x.sum(1), "xx": x.mT @ x}
+        if y is not None:
+            y = self._shifted("y", y)
+            terms |= {"y": y.sum(1), "xy": x.mT @ y}
+        for name, term in terms.items():
+            self.sums[name] = self.sums[name] + term if name in self.sums else term
+
+    def _shifted(self, name: str, values: Tensor) -> Tensor:
+        # Some dimensions have means in the thousands, which would take all of fp32's digits.
+        values = values.to(self._device)
+        return values - self.sums.setdefault(f"{name}0", values.mean(1))[:, None]
+
+    @property
+    def count(self) -> int:
+        return int(self.sums.get("n", 0))
+
+    def mean(self, name: str) -> Tensor:
+        """Of `x` or `y`: [layers, width]."""
+        return self.sums[f"{name}0"] + self.sums[name] / self.count
+
+    def covariance(self, name: str, row: int) -> Tensor:
+        """Of x with `x` or `y`, at one layer."""
+        means = (self.sums[side][row] / self.count for side in ("x", name))
+        return self.sums[f"x{name}"][row] / self.count - torch.outer(*means)
+
+
+def spectrum(covariance: Tensor) -> tuple[Tensor, Tensor]:
+    """Eigenvalues, none below 0, and eigenvectors, in fp64."""
+    exact = covariance if covariance.is_cuda else covariance.cpu()  # MPS has no fp64
+    values, basis = torch.linalg.eigh(exact.double())
+    return values.clamp(min=0), basis
+
+
+class Ridge:
+    """Solves with Σ + λI, for any number of λ = ridge · mean(diag Σ)."""
+
+    CHOICES = (1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
+    DEFAULT = 1e-1
+    """Where nothing held out can choose."""
+
+    def __init__(self, covariance: Tensor) -> None:
+        self._values, self._basis = (p.float().to(covariance.device) for p in spectrum(covariance))
+
+    def solve(self, rows: Tensor, ridge: float) -> Tensor:
+        """[n, width] -> rows · (Σ + λI)⁻¹."""
+        shrunk = (self._values + ridge * self._values.mean()).clamp(min=1e-20)
+        solved: Tensor = (rows @ self._basis / shrunk) @ self._basis.T
+        return solved
