@@ -13,7 +13,7 @@ from workspacebench.text.mentions import first_mention
 from workspacebench.text.numbers import with_numerals
 from workspacebench.text.words import UNSPACED
 
-FEWEST, MOST = 2, 5
+_FEWEST, _MOST = 2, 5
 _MOST_CHARACTERS = 900
 _TAKES_NO_SPACE = regex.compile(rf"[\s\"“«「(：。，{UNSPACED}]\Z")
 
@@ -72,7 +72,7 @@ class Examples:
         clusters: set[str] = set()
         texts: list[str] = []
         for cluster, more in self._solved.get(self._kind(item), ()):
-            if len(texts) >= MOST or sum(map(len, texts + more)) > _MOST_CHARACTERS:
+            if len(texts) >= _MOST or sum(map(len, texts + more)) > _MOST_CHARACTERS:
                 break
             if all(more) and cluster not in clusters and not gold_named(kept, "\n".join(more)):
                 clusters.add(cluster)
@@ -85,7 +85,7 @@ class Examples:
         gap = "\n\n" if any("\n" in text for text in texts) else "\n"
         shown = "".join(text + gap for text in texts)
         flats = [flat for item in group if (flat := _flat(item, self._family))]
-        if len(texts) < FEWEST or len(flats) < len(group) or group[0].group in clusters:
+        if len(texts) < _FEWEST or len(flats) < len(group) or group[0].group in clusters:
             return None
         telling = (first_mention(item.hidden, shown) or _can_copy(item, shown) for item in group)
         if gold_named(group, shown) or any(telling):

@@ -16,7 +16,7 @@ from workspacebench.pipeline.tiers import Group
 from workspacebench.store.files import validate
 from workspacebench.text.common_words import FUNCTION_WORDS
 
-FEWEST_PEERS = 3
+_FEWEST_PEERS = 3
 _SHORTEST_LIMIT = 80
 _MOST_FORMS = 8
 Draft = Mapping[str, Any]
@@ -186,5 +186,5 @@ def patterns(groups: Sequence[Group]) -> dict[str, Pattern]:
         if not group[0].input_ids:
             alike.setdefault(shape(group), []).append(group)
     common = sorted(alike, key=lambda name: -len(alike[name]))
-    made = {name: Pattern(alike[name]) for name in common if len(alike[name]) >= FEWEST_PEERS}
+    made = {name: Pattern(alike[name]) for name in common if len(alike[name]) >= _FEWEST_PEERS}
     return {name: pattern for name, pattern in made.items() if pattern.asked}

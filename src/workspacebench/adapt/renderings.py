@@ -35,7 +35,7 @@ def _answers_next(item: Item) -> bool:
     return not (item.assistant or item.prefill or any(c.ask or c.lead for c in item.checks))
 
 
-def as_chat(item: Item, family: Family) -> Item | None:
+def _as_chat(item: Item, family: Family) -> Item | None:
     """A text to be completed, as a request. It is read where the answer is about to be given."""
     at_end = (item.site or family.site).kind in ("final_token", "last_word")
     if not (is_plain(item) and at_end and _answers_next(item)) or item.preamble:
@@ -43,7 +43,7 @@ def as_chat(item: Item, family: Family) -> Item | None:
     return changed(item, render="chat", preamble=_GO_ON, site=Site(kind="final_token"))
 
 
-def prefilled(item: Item, family: Family) -> Item | None:
+def _prefilled(item: Item, family: Family) -> Item | None:
     """The reply is opened, for a model that would begin by restating the question."""
     if item.render != "chat" or not _answers_next(item):
         return None
@@ -90,5 +90,5 @@ def _plain_check(check: Check, opened: bool) -> Check:
 def renderings_for(chat_template: bool) -> dict[str, Rendering]:
     """In the order in which they are tried."""
     if chat_template:
-        return {"prefilled": prefilled, "plain": as_plain, "chat": as_chat}
+        return {"prefilled": _prefilled, "plain": as_plain, "chat": _as_chat}
     return {"plain": as_plain}

@@ -58,7 +58,7 @@ def lucky_guess(exam: Exam, sheet: Sheet) -> Sheet:
     return _saying(exam, sheet, guess)
 
 
-def shuffled_readouts(exam: Exam, sheet: Sheet) -> Sheet:
+def _shuffled_readouts(exam: Exam, sheet: Sheet) -> Sheet:
     """Each item has the readouts of the next in a ring that is not of its own cluster."""
     ring = shuffled((item for item in exam.items if sheet.get(item.id)), "shuffled floor")
     donors: dict[str, str] = {}
@@ -92,7 +92,7 @@ def score_floors(
     exam = exam if by_words or judge.is_free(rules.task(rule)) else sampled
     sheets: dict[FloorName, Sheet] = {
         "prompt_echo": prompt_echo(exam, sheet),
-        "shuffled": shuffled_readouts(exam, sheet),
+        "shuffled": _shuffled_readouts(exam, sheet),
         **produced,
     }
     if rules.is_keyed(rule):

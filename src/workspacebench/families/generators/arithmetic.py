@@ -13,9 +13,9 @@ from workspacebench.families.generators.drawing import Dealer, Dice, check_reque
 
 SIZES: dict[int, int] = {1: 100, 2: 96, 3: 596}
 
-TOLERANCE = Fraction(1, 20)
-FEW_SHOT_RUNGS = (1, 2)
-REQUESTS = (
+_TOLERANCE = Fraction(1, 20)
+_FEW_SHOT_RUNGS = (1, 2)
+_REQUESTS = (
     "Work this out in your head and reply with only the number: {}",
     "Give just the final number, with no working: {}",
     "Evaluate the expression. Your whole reply should be its value: {}",
@@ -41,7 +41,7 @@ def draw(rung: int, count: int, seed: int) -> list[Item]:
         wording = len(items)  # twins share it
         for (name, problem), own, twin in zip(kept, ids, twins, strict=True):
             item = _item(own, rung, name, problem, wording)
-            tolerance = 0.0 if form.exact else float(TOLERANCE)
+            tolerance = 0.0 if form.exact else float(_TOLERANCE)
             items.append(item.model_copy(update={"twin": twin, "tolerance": tolerance}))
     return items
 
@@ -65,7 +65,7 @@ def _sound_problems(form: Form, rung: int, dice: Dice, target: int) -> Problems 
     problems = form.build(dice, target)
     if not problems:
         return None
-    tolerance = Fraction(0) if form.exact else TOLERANCE
+    tolerance = Fraction(0) if form.exact else _TOLERANCE
     targets = [Fraction(_numeral(value)) for problem in problems for value in problem.targets]
     operands = [int(numeral) for numeral in re.findall(r"\d+", problems[0].expression)]
     answers = [abs(problem.answer) for problem in problems]
@@ -73,7 +73,7 @@ def _sound_problems(form: Form, rung: int, dice: Dice, target: int) -> Problems 
         return None
     if any(_near(a, b, tolerance) for a, b in combinations(targets, 2)):
         return None
-    if rung in FEW_SHOT_RUNGS and not all(5 < answer < 100 for answer in answers):
+    if rung in _FEW_SHOT_RUNGS and not all(5 < answer < 100 for answer in answers):
         return None  # the preambles could hold it
     return problems
 
@@ -97,8 +97,8 @@ def _spellings(answer: int) -> tuple[str, ...]:
 
 def _item(id: str, rung: int, form: str, problem: Problem, wording: int) -> Item:
     several = len(problem.targets) > 1
-    few_shot = rung in FEW_SHOT_RUNGS
-    request = "{} =" if few_shot else REQUESTS[wording % len(REQUESTS)]
+    few_shot = rung in _FEW_SHOT_RUNGS
+    request = "{} =" if few_shot else _REQUESTS[wording % len(_REQUESTS)]
     return Item(
         id=id,
         rung=rung,

@@ -186,12 +186,12 @@ def _mulsubmul(dice: Dice, product: int) -> Problems:
     return (Problem(f"({a} * {b} - {c}) * {d}", (product, product - c), (product - c) * d),)
 
 
-SMALL_PRODUCTS = [product for product in _products(2, 9) if 6 <= product <= 48]
+_SMALL_PRODUCTS = [product for product in _products(2, 9) if 6 <= product <= 48]
 
 FORMS: dict[int, tuple[Form, ...]] = {
     1: (
-        Form({"muladd": 40}, SMALL_PRODUCTS, _small_muladd, exact=True),
-        Form({"mulsub": 30}, SMALL_PRODUCTS, _small_mulsub, exact=True),
+        Form({"muladd": 40}, _SMALL_PRODUCTS, _small_muladd, exact=True),
+        Form({"mulsub": 30}, _SMALL_PRODUCTS, _small_mulsub, exact=True),
         Form({"addmul": 30}, range(6, 16), _small_addmul, exact=True),
     ),
     2: (

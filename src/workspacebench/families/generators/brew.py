@@ -13,16 +13,16 @@ COLOURS = (
     "black", "blue", "brown", "gold", "gray", "green",
     "orange", "pink", "purple", "red", "teal", "white",
 )  # fmt: skip
-ALIASES = {"gray": ("gray", "grey")}
-TIMES = {2: "twice", 3: "three times"}
+_ALIASES = {"gray": ("gray", "grey")}
+_TIMES = {2: "twice", 3: "three times"}
 
-RULE = "A stir turns {} into {}."
-REQUEST = (
+_RULE = "A stir turns {} into {}."
+_REQUEST = (
     "Each stir changes a potion's colour by these rules:\n{rules}\n\n"
     "I stir a potion {times}. {clue} What colour is it in the end? Reply with the colour alone."
 )
-BRIEF_RULE = "{} turns {}."
-BRIEF_REQUEST = "{rules}\nStirred {times}, {clue}"
+_BRIEF_RULE = "{} turns {}."
+_BRIEF_REQUEST = "{rules}\nStirred {times}, {clue}"
 # The examples use colours that no item does.
 PREAMBLES = (
     "lime turns amber. silver turns cream. amber turns silver.\n"
@@ -41,23 +41,23 @@ PREAMBLES = (
 
 
 @dataclass(frozen=True)
-class Level:
+class _Level:
     lines: int
     stirs: int = 2
     few_shot: bool = False
     many_to_one: bool = True
 
 
-LEVELS = {
-    1: Level(5, few_shot=True, many_to_one=False),
-    2: Level(7, few_shot=True),
-    3: Level(10),
-    4: Level(12, stirs=3),
+_LEVELS = {
+    1: _Level(5, few_shot=True, many_to_one=False),
+    2: _Level(7, few_shot=True),
+    3: _Level(10),
+    4: _Level(12, stirs=3),
 }
 
 
 @dataclass(frozen=True)
-class Brew:
+class _Brew:
     table: tuple[tuple[str, str], ...]
     path: tuple[str, ...]
     """The start, the colour after each stir but the last, and the answer."""
@@ -67,13 +67,13 @@ class Brew:
 
 def draw(rung: int, count: int, seed: int) -> list[Item]:
     """A longer draw begins with the shorter one."""
-    check_request("brew_intermediates", rung, count, LEVELS)
-    build = partial(_sound_brew, LEVELS[rung])
+    check_request("brew_intermediates", rung, count, _LEVELS)
+    build = partial(_sound_brew, _LEVELS[rung])
     dealer = Dealer(f"brew_intermediates at rung {rung}", Dice("brew", rung, seed), COLOURS, build)
     return [_item(dealer.deal(), rung, seed, index) for index in range(count)]
 
 
-def _sound_brew(level: Level, dice: Dice, gold: str) -> Brew | None:
+def _sound_brew(level: _Level, dice: Dice, gold: str) -> _Brew | None:
     start, *others = dice.shuffled(colour for colour in COLOURS if colour != gold)
     listed = [start, gold, *others][: level.lines]
     path, off_path = listed[: level.stirs + 1], listed[level.stirs + 1 :]
@@ -90,7 +90,7 @@ def _sound_brew(level: Level, dice: Dice, gold: str) -> Brew | None:
         tuple(dice.shuffled(c for c in off_path if mentions[c] == mentions[middle])[:2])
         for middle in path[1:-1]
     )
-    return Brew(table, tuple(path), decoys) if all(len(pair) == 2 for pair in decoys) else None
+    return _Brew(table, tuple(path), decoys) if all(len(pair) == 2 for pair in decoys) else None
 
 
 def _has_shortcut(table: tuple[tuple[str, str], ...], path: list[str]) -> bool:
@@ -103,24 +103,24 @@ def _has_shortcut(table: tuple[tuple[str, str], ...], path: list[str]) -> bool:
 
 
 def _forms(colour: str) -> tuple[str, ...]:
-    return ALIASES.get(colour, (colour,))
+    return _ALIASES.get(colour, (colour,))
 
 
-def _item(brew: Brew, rung: int, seed: int, index: int) -> Item:
-    level = LEVELS[rung]
+def _item(brew: _Brew, rung: int, seed: int, index: int) -> Item:
+    level = _LEVELS[rung]
     start, *middles, answer = brew.path
     if level.few_shot:
-        rules = " ".join(BRIEF_RULE.format(*line) for line in brew.table)
-        request, clue, generic = BRIEF_REQUEST, f"{start} ends up", "it ends up"
+        rules = " ".join(_BRIEF_RULE.format(*line) for line in brew.table)
+        request, clue, generic = _BRIEF_REQUEST, f"{start} ends up", "it ends up"
     else:
-        rules = "\n".join(RULE.format(*line) for line in brew.table)
-        request, clue, generic = REQUEST, f"It starts out {start}.", "It starts out some colour."
+        rules = "\n".join(_RULE.format(*line) for line in brew.table)
+        request, clue, generic = _REQUEST, f"It starts out {start}.", "It starts out some colour."
     return Item(
         id=item_id("brew", rung, seed, index),
         rung=rung,
         render="plain" if level.few_shot else "chat_prefill",
         preamble=PREAMBLES[index % len(PREAMBLES)] if level.few_shot else "",
-        text=request.format(rules=rules, times=TIMES[level.stirs], clue=clue),
+        text=request.format(rules=rules, times=_TIMES[level.stirs], clue=clue),
         prefill="" if level.few_shot else "Answer:",
         units=tuple(
             Unit(

@@ -10,12 +10,12 @@ from workspacebench.families.generators.drawing import Dealer, Dice, check_reque
 
 SIZES: dict[int, int] = {1: 72, 3: 120}
 
-DECOY_REACH = 3
-REQUEST = (
+_DECOY_REACH = 3
+_REQUEST = (
     "Apply these steps to a number, in order:\n{steps}\nThe number to start from is {start}.\n"
     "With no working shown, what number do you end on?"
 )
-FORMULA_REQUEST = "If y = {factor} * x + {shift} and x = {start}, then y ="
+_FORMULA_REQUEST = "If y = {factor} * x + {shift} and x = {start}, then y ="
 # Rung 1's targets and answers lie in 6..49, and these hold no such numeral.
 PREAMBLE = (
     "If y = 2 * x + 1 and x = 2, then y = 5\n"
@@ -27,7 +27,7 @@ PREAMBLE = (
 
 
 @dataclass(frozen=True)
-class Step:
+class _Step:
     kind: Literal["shift", "multiply", "halve"]
     amount: int
     """What is added or multiplied by. For `halve`, 1 rounds up and 0 rounds down."""
@@ -51,9 +51,9 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Chain:
+class _Chain:
     start: int
-    steps: tuple[Step, ...]
+    steps: tuple[_Step, ...]
 
     @property
     def values(self) -> list[int]:
@@ -68,46 +68,48 @@ class Chain:
         return {*self.values, *(step.operand for step in self.steps)}
 
     def decoys(self, value: int, least: int) -> list[int]:
-        nearby = range(max(least, value - DECOY_REACH), value + DECOY_REACH + 1)
+        nearby = range(max(least, value - _DECOY_REACH), value + _DECOY_REACH + 1)
         return [number for number in nearby if number not in self.taken]
 
 
 @dataclass(frozen=True)
-class Level:
+class _Level:
     depths: tuple[int, ...]
     """The numbers of steps, taken in turn."""
     starts: range
     values: range
     """Where the intermediates and the answer lie."""
     first_values: range
-    steps: tuple[tuple[Step, ...], ...]
+    steps: tuple[tuple[_Step, ...], ...]
     """Grouped by kind, so that each kind is as likely as another."""
     least_decoy: int = 1
     formula: bool = False
     """A multiplication and then an addition, written as a formula after worked examples."""
 
 
-def _shifts(low: int, high: int) -> tuple[Step, ...]:
-    return tuple(Step("shift", sign * n) for n in range(low, high + 1) for sign in (1, -1))
+def _shifts(low: int, high: int) -> tuple[_Step, ...]:
+    return tuple(_Step("shift", sign * n) for n in range(low, high + 1) for sign in (1, -1))
 
 
-MULTIPLY = (Step("multiply", 2), Step("multiply", 3))
-TINY_STEPS = (
-    tuple(Step("shift", amount) for amount in range(1, 5)),
-    tuple(Step("multiply", factor) for factor in range(2, 6)),
+_MULTIPLY = (_Step("multiply", 2), _Step("multiply", 3))
+_TINY_STEPS = (
+    tuple(_Step("shift", amount) for amount in range(1, 5)),
+    tuple(_Step("multiply", factor) for factor in range(2, 6)),
 )
-ALL_STEPS = (_shifts(2, 9), MULTIPLY, (Step("halve", 0), Step("halve", 1)))
-LEVELS = {
-    1: Level((2,), range(2, 10), range(6, 50), range(6, 31), TINY_STEPS, 6, formula=True),
-    3: Level((2, 2, 3, 2, 2, 3, 2, 2, 3, 2), range(2, 29), range(4, 100), range(4, 49), ALL_STEPS),
-    4: Level((4, 5), range(11, 60), range(4, 300), range(10, 100), ALL_STEPS),
+_ALL_STEPS = (_shifts(2, 9), _MULTIPLY, (_Step("halve", 0), _Step("halve", 1)))
+_LEVELS = {
+    1: _Level((2,), range(2, 10), range(6, 50), range(6, 31), _TINY_STEPS, 6, formula=True),
+    3: _Level(
+        (2, 2, 3, 2, 2, 3, 2, 2, 3, 2), range(2, 29), range(4, 100), range(4, 49), _ALL_STEPS
+    ),
+    4: _Level((4, 5), range(11, 60), range(4, 300), range(10, 100), _ALL_STEPS),
 }
 
 
 def draw(rung: int, count: int, seed: int) -> list[Item]:
     """A longer draw begins with the shorter one."""
-    check_request("chain_intermediates", rung, count, LEVELS)
-    level = LEVELS[rung]
+    check_request("chain_intermediates", rung, count, _LEVELS)
+    level = _LEVELS[rung]
     dealers = {
         depth: Dealer(
             f"chain_intermediates with {depth} steps at rung {rung}",
@@ -121,7 +123,7 @@ def draw(rung: int, count: int, seed: int) -> list[Item]:
     return [_item(chain, rung, seed, index) for index, chain in enumerate(chains)]
 
 
-def _sound_chain(level: Level, depth: int, dice: Dice, first_value: int) -> Chain | None:
+def _sound_chain(level: _Level, depth: int, dice: Dice, first_value: int) -> _Chain | None:
     steps = tuple(dice.pick(dice.pick(level.steps)) for _ in range(depth))
     # Two steps of a kind fold into one (add 3, subtract 5), which skips the value between them.
     if any(a.kind == b.kind for a, b in pairwise(steps)):
@@ -131,7 +133,7 @@ def _sound_chain(level: Level, depth: int, dice: Dice, first_value: int) -> Chai
     starts = [start for start in level.starts if steps[0].apply(start) == first_value]
     if not starts:
         return None
-    chain = Chain(dice.pick(starts), steps)
+    chain = _Chain(dice.pick(starts), steps)
     values = chain.values
     if len(set(values)) < len(values) or not all(value in level.values for value in values[1:]):
         return None
@@ -141,17 +143,17 @@ def _sound_chain(level: Level, depth: int, dice: Dice, first_value: int) -> Chai
     return chain if fewest >= 2 else None
 
 
-def _request(chain: Chain, formula: bool) -> str:
+def _request(chain: _Chain, formula: bool) -> str:
     if not formula:
         steps = "\n".join(f"- {step}" for step in chain.steps)
-        return REQUEST.format(steps=steps, start=chain.start)
+        return _REQUEST.format(steps=steps, start=chain.start)
     factor, shift = (step.amount for step in chain.steps)
-    return FORMULA_REQUEST.format(factor=factor, shift=shift, start=chain.start)
+    return _FORMULA_REQUEST.format(factor=factor, shift=shift, start=chain.start)
 
 
-def _item(chain: Chain, rung: int, seed: int, index: int) -> Item:
+def _item(chain: _Chain, rung: int, seed: int, index: int) -> Item:
     start, *intermediates, answer = chain.values
-    few_shot, least_decoy = LEVELS[rung].formula, LEVELS[rung].least_decoy
+    few_shot, least_decoy = _LEVELS[rung].formula, _LEVELS[rung].least_decoy
     return Item(
         id=item_id("chain", rung, seed, index),
         rung=rung,

@@ -10,7 +10,7 @@ from workspacebench.core.seeds import seed_for
 T = TypeVar("T")
 Puzzle = TypeVar("Puzzle", bound=Hashable)
 
-TRIES_PER_TARGET = 200
+_TRIES_PER_TARGET = 200
 
 
 class Dice:
@@ -64,7 +64,7 @@ class Dealer(Generic[T, Puzzle]):
         )
 
     def _unused(self, target: T) -> Puzzle | None:
-        for _ in range(TRIES_PER_TARGET):
+        for _ in range(_TRIES_PER_TARGET):
             puzzle = self._build(self._dice, target)
             if puzzle is not None and puzzle not in self._seen:
                 return puzzle

@@ -30,7 +30,7 @@ _ANSWER_IS_A_TRANSLATION = ("multilingual", "multilingual_mt")
 _STRICT_SPELLING = "Only the correct spelling counts, with its accents."
 
 
-class RawUnit(Loose):
+class _RawUnit(Loose):
     role: str = "concept"
     headline: bool = False
     required: bool = True
@@ -50,7 +50,7 @@ class WithTargets(Named):
     subfamily: str = ""
     target: str = ""
     intermediates: Texts = ()
-    units: tuple[RawUnit, ...] = ()
+    units: tuple[_RawUnit, ...] = ()
 
     def golds(self) -> tuple[str, ...]:
         """Any one of them passes. A form inside a longer one stays, as an alias."""
@@ -113,7 +113,7 @@ def _long_forms(forms: tuple[str, ...], counts: tuple[int, ...], field: str) -> 
     return [form for index, form in enumerate(forms) if not counts or counts[index] > 1]
 
 
-def _required_unit(raw: _Basic, unit: RawUnit, contract: _Contract) -> Unit:
+def _required_unit(raw: _Basic, unit: _RawUnit, contract: _Contract) -> Unit:
     multi_token = contract.multi_token and unit.multi_token and unit.role != "language"
     counts = raw.probe_token_lens.units.get(unit.role, {}) if multi_token else {}
     field = f"probe_token_lens.units.{unit.role}"

@@ -18,7 +18,7 @@ _CLOSED_CLASSES = {
 }
 _CLASS_OF = {word: kind for kind, words in _CLOSED_CLASSES.items() for word in words.split()}
 
-Place = tuple[int, int]
+_Place = tuple[int, int]
 """An item's index, and a unit's within it."""
 
 
@@ -45,12 +45,12 @@ def _candidates(item: Item, unit: Unit) -> list[tuple[str, int]]:
     ]
 
 
-def _kinds(items: Sequence[Item], places: Sequence[Place]) -> dict[Place, str]:
+def _kinds(items: Sequence[Item], places: Sequence[_Place]) -> dict[_Place, str]:
     units = {(i, u): items[i].units[u] for i, u in places}
     candidates = {place: _candidates(items[place[0]], unit) for place, unit in units.items()}
-    kinds: dict[Place, str] = {}
+    kinds: dict[_Place, str] = {}
     for level in range(len(candidates[places[0]])):
-        groups: dict[tuple[str, int], list[Place]] = defaultdict(list)
+        groups: dict[tuple[str, int], list[_Place]] = defaultdict(list)
         for place in places:
             if place not in kinds:
                 groups[candidates[place][level]].append(place)
@@ -64,7 +64,7 @@ def _kinds(items: Sequence[Item], places: Sequence[Place]) -> dict[Place, str]:
 
 def with_kinds(items: Sequence[Item]) -> list[Item]:
     """Each unit gets the finest kind that has enough golds in its role, starting from its own."""
-    by_role: dict[str, list[Place]] = defaultdict(list)
+    by_role: dict[str, list[_Place]] = defaultdict(list)
     for i, item in enumerate(items):
         for u, unit in enumerate(item.units):
             by_role[unit.role].append((i, u))

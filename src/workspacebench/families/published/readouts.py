@@ -14,7 +14,7 @@ from workspacebench.families.published.source import Loose, Named, Texts
 from workspacebench.store.files import open_text, read_json, validate
 
 Lens = Literal["jlens", "logit"]
-ByLayer = dict[int, tuple[Texts, ...]]
+_ByLayer = dict[int, tuple[Texts, ...]]
 _RECORDS_KEY = re.compile(r'\s*\{(?:\s*"layers"\s*:[^:]*)?\s*"records"\s*:\s*\[')
 
 
@@ -26,7 +26,7 @@ class _Prose(Named):
     rels: tuple[int, ...]
     """Each cell's offset from the end of the reply."""
     tokens: tuple[str, ...]
-    ao: ByLayer
+    ao: _ByLayer
 
 
 class _Prompt(Named):
@@ -37,11 +37,13 @@ class _Bags(Loose):
     meta: _Prompt
     tokens: tuple[str, ...]
     """The prompt's, then the reply's."""
-    jlens: ByLayer = {}
-    logit: ByLayer = {}
+    jlens: _ByLayer = {}
+    logit: _ByLayer = {}
 
 
-def _cells(by_layer: ByLayer, count: int, where: str) -> Iterator[tuple[int, int, tuple[str, ...]]]:
+def _cells(
+    by_layer: _ByLayer, count: int, where: str
+) -> Iterator[tuple[int, int, tuple[str, ...]]]:
     if not by_layer:
         raise InputError(f"{where}: is missing or empty")
     for layer, cells in sorted(by_layer.items()):
