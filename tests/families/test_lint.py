@@ -4,12 +4,14 @@ import pytest
 
 from workspacebench.core.family import Bank, Family
 from workspacebench.core.items import TOP_RUNG, Item
+from workspacebench.core.results import MIN_ITEMS
 from workspacebench.families import lint as lint_module
 from workspacebench.families.catalog import built_in, load_family
 from workspacebench.families.lint import lint
 from workspacebench.families.published import load_banks
 
 CHOICE = {"kind": "choice", "options": 2}
+TURNS = [{"role": "user", "content": "Hello"}]
 
 
 def item(id, text, *forms, answer=None, decoys=(), **fields):
@@ -31,7 +33,8 @@ def flagged(code, *items, **family):
 def test_a_built_in_bank_has_no_errors_and_its_published_size(name):
     bank = load_family(name)
     assert [problem for problem in lint(bank) if problem.level == "error"] == []
-    assert sum(item.rung == TOP_RUNG for item in bank.items) >= bank.family.published_size > 0
+    at_top = sum(item.rung == TOP_RUNG for item in bank.items)
+    assert at_top >= (bank.family.published_size or MIN_ITEMS)
 
 
 @pytest.mark.parametrize(
@@ -217,6 +220,21 @@ def test_missing_parts():
     assert flagged("no_units", *items) == flagged("no_checks", *items) == ["bare"]
     assert flagged("no_aliases", *items) == ["titled"]
     assert flagged("not_a_number", *items, rule={"kind": "number"}) == ["titled", "aliased"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "lost"),
+    [
+        ({"text": "Hi", "system": "Be brief."}, "system"),
+        ({"text": "Hi", "render": "bare", "messages": TURNS}, "messages"),
+        ({"render": "chat_context", "messages": TURNS, "suffix": "Sum up."}, "suffix"),
+        ({"render": "chat_context", "messages": TURNS, "preamble": "So: "}, "preamble"),
+    ],
+)
+def test_a_part_of_the_prompt_that_the_model_would_never_see(fields, lost):
+    (problem,) = found("not_rendered", Item(id="a", **fields))
+    assert problem.level == "error" and f"`{lost}`" in problem.message
+    assert not found("not_rendered", Item(id="a", **fields | {"render": "chat", "text": "Hi"}))
 
 
 def test_a_kind_too_small_to_give_foils():

@@ -54,6 +54,10 @@ def test_every_site_and_rule_has_its_own_wording():
     assert len({family_page(Bank(family, (ITEM,))) for family in families}) == len(families)
 
 
+def test_a_family_that_was_never_published_is_not_said_to_be():
+    assert "published" not in family_page(Bank(Family(name="mine"), (ITEM,)))
+
+
 def test_an_items_text_cannot_break_out_of_its_page():
     item = Item(id="a", text="```\n# Title", units=(Unit(forms=("a|b `c`",)),))
     page = family_page(Bank(Family(name="mine"), (item,)))

@@ -10,16 +10,11 @@ from types import ModuleType
 from workspacebench.core.errors import InputError, unknown
 from workspacebench.core.family import Bank, Family
 from workspacebench.core.items import Item
-from workspacebench.store.banks import (
-    BANK_FORMAT,
-    check_format,
-    distinct_items,
-    read_items,
-)
+from workspacebench.store.banks import BANK_FORMAT, check_format, distinct_items, read_items
 from workspacebench.store.files import read_text, validate
 
-DATA = Path(__file__).parent / "data"
-GENERATORS = ("arithmetic", "brew", "chain")
+_DATA = Path(__file__).parent / "data"
+_GENERATORS = ("arithmetic", "brew", "chain")
 GROUPS = (
     "basic_single_token",
     "basic_multi_token",
@@ -48,12 +43,25 @@ def _read_declaration(path: Path) -> tuple[Family, list[object]]:
 @cache
 def built_in() -> dict[str, Family]:
     """By name, in the order of their groups."""
-    families = [_read_declaration(path)[0] for path in sorted(DATA.glob("*.toml"))]
+    families = [_read_declaration(path)[0] for path in sorted(_DATA.glob("*.toml"))]
+    for family in families:
+        if family.group not in GROUPS:
+            raise unknown(f"group of {family.name}", family.group, GROUPS)
     return {f.name: f for f in sorted(families, key=lambda f: GROUPS.index(f.group))}
 
 
 def plain_name(name: str) -> str:
     return name.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def is_declaration(name: str) -> bool:
+    """Whether a family is given as the path of its own file."""
+    return name.lower().endswith(".toml")
+
+
+def name_of(family: str) -> str:
+    """`family` is a name, or the path of a declaration."""
+    return _read_declaration(Path(family))[0].name if is_declaration(family) else plain_name(family)
 
 
 def family_named(name: str) -> Family:
@@ -69,7 +77,7 @@ def expand(names: Iterable[str]) -> list[str]:
     for name in names:
         plain = plain_name(name)
         group = _GROUP_ALIASES.get(plain, plain.removesuffix("_group"))
-        if name.lower().endswith(".toml"):
+        if is_declaration(name):
             found.append(name)
         elif plain in families:  # `association` is a family first; the group is `association-group`
             found.append(plain)
@@ -92,8 +100,8 @@ def draw(generator: str, rung: int, count: int, seed: int) -> list[Item]:
 
 
 def _generator(name: str) -> ModuleType:
-    if name not in GENERATORS:
-        raise unknown("generator", name, GENERATORS)
+    if name not in _GENERATORS:
+        raise unknown("generator", name, _GENERATORS)
     return importlib.import_module(f"workspacebench.families.generators.{name}")
 
 
@@ -113,11 +121,11 @@ def _load(path: Path, source: str) -> Bank:
 
 @cache
 def _built_in_bank(name: str) -> Bank:
-    return _load(DATA / f"{name}.toml", "built-in")
+    return _load(_DATA / f"{name}.toml", "built-in")
 
 
 def load_family(name: str) -> Bank:
     """A built-in family, or `my.toml`, whose items are inline or in `my.jsonl` beside it."""
-    if name.lower().endswith(".toml"):
+    if is_declaration(name):
         return _load(Path(name), name)
     return _built_in_bank(family_named(name).name)

@@ -9,13 +9,13 @@ from workspacebench.core.errors import InputError
 from workspacebench.core.family import Bank, Family
 from workspacebench.core.results import Record
 from workspacebench.core.seeds import digest
-from workspacebench.families.catalog import load_family, plain_name
+from workspacebench.families.catalog import name_of
 from workspacebench.store.banks import check_format, item_fields, read_items, write_items
 from workspacebench.store.files import read_json, validate, write_json
 
 log = logging.getLogger(__name__)
 FROZEN_FORMAT = 1
-MANIFEST = "frozen.json"
+_MANIFEST = "frozen.json"
 
 
 class Entry(Record):
@@ -36,8 +36,8 @@ class Manifest(Record):
 
 def folder_of(path: Path) -> Path | None:
     """The frozen bank that `path` is, or is the manifest of."""
-    folder = path.parent if path.name == MANIFEST else path
-    return folder if folder.is_dir() and (folder / MANIFEST).is_file() else None
+    folder = path.parent if path.name == _MANIFEST else path
+    return folder if folder.is_dir() and (folder / _MANIFEST).is_file() else None
 
 
 def items_path(folder: Path, family: str) -> Path:
@@ -45,14 +45,14 @@ def items_path(folder: Path, family: str) -> Path:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
+    path = folder / _MANIFEST
     data = read_json(path)
     check_format(data.get("format") if isinstance(data, dict) else None, FROZEN_FORMAT, str(path))
     return validate(Manifest, data, str(path))
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_json(folder / MANIFEST, manifest.model_dump(mode="json"))
+    write_json(folder / _MANIFEST, manifest.model_dump(mode="json"))
 
 
 def _hash_of(declaration: dict[str, Any], items: Path) -> str:
@@ -75,7 +75,7 @@ def write_banks(folder: Path, begun: Manifest, banks: Sequence[Bank]) -> Manifes
 
 
 def verified(folder: Path) -> list[Bank]:
-    manifest, where = read_manifest(folder), folder / MANIFEST
+    manifest, where = read_manifest(folder), folder / _MANIFEST
     if not manifest.hash:
         raise InputError(f"{folder}: this bank is unfinished; the same `wsb adapt` resumes it")
     if manifest.hash != _hash_of_all(manifest.families):
@@ -96,9 +96,8 @@ def verified(folder: Path) -> list[Bank]:
 
 def load(folder: Path, family: str | None = None) -> list[Bank]:
     """`family` is a name, or the path of a declaration."""
-    if family and family.lower().endswith(".toml"):
-        family = load_family(family).family.name
-    banks = [b for b in verified(folder) if not family or b.family.name == plain_name(family)]
+    family = name_of(family) if family else None
+    banks = [b for b in verified(folder) if family in (None, b.family.name)]
     if not banks:
         what = f"{family} items" if family else "items"
         raise InputError(f"{folder}: holds no {what}; its card.md says what could not be filled")

@@ -1,8 +1,7 @@
 """Faults in a bank that would give a wrong score, found with no model."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from string import Formatter
 from typing import Literal, NamedTuple
@@ -10,20 +9,16 @@ from typing import Literal, NamedTuple
 from workspacebench.core.family import Bank, Family
 from workspacebench.core.items import Item, Unit
 from workspacebench.core.results import MIN_ITEMS
-from workspacebench.core.seeds import seed_for
-from workspacebench.text.mentions import first_mention, matcher, overlap
+from workspacebench.families.guessing import Words, gold_name, gold_pools, winning_guesses
+from workspacebench.text.mentions import first_mention, overlap
 from workspacebench.text.numbers import is_close, value_of, with_numerals
 from workspacebench.text.words import key
-
-Words = tuple[str, ...]
-Forms = tuple[str, ...]
 
 _NEAR_DUPLICATE = 0.7
 """The share of their pairs of neighbouring words that two texts have in common."""
 _RARE_PAIRS = _RECENT = 8
 """An item is compared with the latest few that share one of its rarest pairs, and no others."""
 _LOPSIDED = 0.75
-_GUESS_MARGIN, _GUESS_SIGMAS = 0.2, 3.0
 _LONG_GOLD = 5
 _TITLES = frozenset({"the", "mount", "lake", "river", "saint", "sir", "king", "queen", "doctor"})
 _VERDICTS = frozenset({"yes", "no", "true", "false"})
@@ -46,12 +41,8 @@ def lint(bank: Bank) -> list[Problem]:
     return sorted(dict.fromkeys(problems), key=lambda problem: problem.level)
 
 
-def _name(forms: Forms) -> Words:
-    return key(forms[0], keep_accents=True)
-
-
 def _gold(item: Item) -> tuple[Words, ...]:
-    return tuple(_name(unit.forms) for unit in item.units)
+    return tuple(gold_name(unit.forms) for unit in item.units)
 
 
 def _leaks(item: Item, family: Family) -> Iterator[Problem]:
@@ -102,6 +93,18 @@ def _unfit_units(item: Item, family: Family) -> Iterator[Problem]:
     for unit in item.units:
         if family.rule.kind == "number" and value_of(unit.forms[0]) is None:
             yield Problem(item.id, "error", "not_a_number", f"{unit.forms[0]!r} is not a number")
+
+
+def _not_rendered(item: Item, family: Family) -> Iterator[Problem]:
+    needs: dict[str, str] = {}
+    if item.render in ("plain", "bare"):
+        needs = dict.fromkeys(("system", "messages"), "a chat `render`")
+    elif item.render == "chat_context" and not item.text:
+        needs = dict.fromkeys(("preamble", "suffix"), "a `text`")
+    for field, lacking in needs.items():
+        if getattr(item, field):
+            message = f"the model would never see its `{field}`, which needs {lacking}"
+            yield Problem(item.id, "error", "not_rendered", message)
 
 
 def _no_aliases(item: Item, family: Family) -> Iterator[Problem]:
@@ -203,18 +206,10 @@ def _one_class(bank: Bank) -> Iterator[Problem]:
             yield Problem("", "error", "one_class_verdict", message)
 
 
-def _pools(items: Iterable[Item]) -> dict[tuple[str, str], list[Forms]]:
-    """By kind and role, the different golds."""
-    pools: dict[tuple[str, str], dict[Words, Forms]] = defaultdict(dict)
-    for unit in (unit for item in items for unit in item.units):
-        pools[unit.kind, unit.role].setdefault(_name(unit.forms), unit.forms)
-    return {place: list(pool.values()) for place, pool in pools.items()}
-
-
 def _few_foils(bank: Bank) -> Iterator[Problem]:
     if bank.family.rule.kind == "rubric":
         return
-    pools = _pools(bank.items)
+    pools = gold_pools(bank.items)
     for item in bank.items:
         for unit in item.units:
             others = len(pools[unit.kind, unit.role]) - 1
@@ -223,74 +218,12 @@ def _few_foils(bank: Bank) -> Iterator[Problem]:
                 yield Problem(item.id, "warning", "few_foils", message)
 
 
-def _merit_of_gold(merits: Sequence[float]) -> float:
-    """The chance of picking the first option, where the best is picked and ties are drawn."""
-    return (merits[0] == max(merits)) / merits.count(max(merits))
-
-
-def _blind_merits(
-    options: Sequence[Forms], elsewhere: Callable[[Words], int]
-) -> dict[str, list[float]]:
-    names = [_name(forms) for forms in options]
-    words = Counter(word for name in names for word in set(name))
-    return {
-        "the commonest gold of the other items": [elsewhere(name) for name in names],
-        "the longest option": [len(forms[0]) for forms in options],
-        "the shortest option": [-len(forms[0]) for forms in options],
-        "the option most like the rest": [sum(words[w] - 1 for w in set(name)) for name in names],
-    }
-
-
-def _echo_merits(options: Sequence[Forms], prompt: str) -> dict[str, list[float]]:
-    starts = {mention.option: mention.start for mention in matcher(tuple(options)).find(prompt)}
-    in_prompt = set(key(prompt))
-    return {
-        "the option that the prompt names last": [starts.get(n, -1) for n in range(len(options))],
-        "the option that the prompt names first": [
-            -starts.get(n, len(prompt)) for n in range(len(options))
-        ],
-        "the option with most words from the prompt": [
-            sum(word in in_prompt for word in key(forms[0])) / max(1, len(key(forms[0])))
-            for forms in options
-        ],
-    }
-
-
-def _guesses(items: Sequence[Item], count: int) -> Iterator[tuple[str, str, list[float]]]:
-    """For each unit and each way to guess: its role, the way, and each option's merit."""
-    pools = _pools(items)
-    golds = Counter((u.role, _name(u.forms)) for item in items for u in item.units)
-    by_group = Counter((i.group, u.role, _name(u.forms)) for i in items for u in i.units)
-    for item, unit in ((i, u) for i in items for u in i.units if not u.own):
-        own = [unit.forms, *unit.decoys]
-        pool = pools[unit.kind, unit.role]
-        start = seed_for(item.id) % len(pool)
-        drawn = [pool[(start + step) % len(pool)] for step in range(min(count, len(pool)))]
-        options = list({_name(forms): forms for forms in own + drawn}.values())
-        options = options[: max(count, len(own))]
-
-        def elsewhere(name: Words, role: str = unit.role, group: str = item.group) -> int:
-            return golds[role, name] - by_group[group, role, name]
-
-        merits = _blind_merits(options, elsewhere) | _echo_merits(own, item.prompt)
-        yield from ((unit.role, way, each) for way, each in merits.items() if len(each) > 1)
-
-
 def _guessable(bank: Bank) -> Iterator[Problem]:
     rule = bank.family.rule
     for rung, items in _by_rung(bank) if rule.kind in _PICKING_RULES else ():
-        tries: dict[tuple[str, str], list[list[float]]] = defaultdict(list)
-        for role, way, merits in _guesses(items, rule.options):
-            tries[role, way].append(merits)
-        for (role, way), each in tries.items():
-            won = sum(map(_merit_of_gold, each)) / len(each)
-            chance = sum(1 / len(merits) for merits in each) / len(each)
-            noise = math.sqrt(chance * (1 - chance) / len(each))
-            if won - chance > max(_GUESS_MARGIN, _GUESS_SIGMAS * noise):
-                message = (
-                    f"on rung {rung}, {way} is the {role} in {won:.0%}; chance is {chance:.0%}"
-                )
-                yield Problem("", "error", "guessable", message)
+        for role, way, won, chance in winning_guesses(items, rule.options):
+            message = f"on rung {rung}, {way} is the {role} in {won:.0%}; chance is {chance:.0%}"
+            yield Problem("", "error", "guessable", message)
 
 
 def _too_small(bank: Bank) -> Iterator[Problem]:
@@ -299,7 +232,15 @@ def _too_small(bank: Bank) -> Iterator[Problem]:
         yield Problem("", "warning", "few_items", message)
 
 
-_ITEM_CHECKS = (_leaks, _answer_is_gold, _decoy_is_gold, _unfit_units, _no_aliases, _no_checks)
+_ITEM_CHECKS = (
+    _leaks,
+    _answer_is_gold,
+    _decoy_is_gold,
+    _unfit_units,
+    _not_rendered,
+    _no_aliases,
+    _no_checks,
+)
 _BANK_CHECKS = (
     _twins,
     _duplicates,

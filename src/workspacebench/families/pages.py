@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from workspacebench.core.family import Bank, Family, Gate, Rule
-from workspacebench.core.items import TOP_RUNG, Check, Item, Site, Unit
+from workspacebench.core.items import TOP_RUNG, Check, Item, Unit
 from workspacebench.families.catalog import built_in, load_family
 from workspacebench.store.files import write_text
 
@@ -98,8 +98,7 @@ def _forms(forms: Iterable[str]) -> str:
 def _where(family: Family) -> str:
     if family.gate.kind == "rollout":
         return _ROLLOUT_SITES[family.gate.rollout_sites]
-    site: Site = family.site
-    return _SITES[site.kind].format(**site.model_dump())
+    return _SITES[family.site.kind].format(**family.site.model_dump())
 
 
 def _gate(gate: Gate, items: Sequence[Item]) -> str:
@@ -182,10 +181,10 @@ def _rungs(bank: Bank) -> str:
     rungs = sorted({*family.rungs, *sizes})
     rows = [(rung, sizes[rung], family.rungs.get(rung, "")) for rung in rungs]
     origin = "drawn by a seeded, model-written generator" if family.generator else "model-written"
-    return (
-        f"The items are {origin}. Rung {TOP_RUNG} stands for the published family, which has "
-        f"{family.published_size} items.\n\n{_table(['Rung', 'Items', 'What they are like'], rows)}"
-    )
+    text = f"The items are {origin}."
+    if size := family.published_size:
+        text += f" Rung {TOP_RUNG} stands for the published family, which has {size} items."
+    return f"{text}\n\n{_table(['Rung', 'Items', 'What they are like'], rows)}"
 
 
 def family_page(bank: Bank) -> str:
@@ -208,7 +207,7 @@ def family_page(bank: Bank) -> str:
     return "\n\n".join([_GENERATED, f"# {family.name}", family.tests, group, *body]) + "\n"
 
 
-def index_page(banks: Sequence[Bank]) -> str:
+def _index_page(banks: Sequence[Bank]) -> str:
     sizes = [
         (len(b.items), sum(item.rung == TOP_RUNG for item in b.items), b.family.published_size)
         for b in banks
@@ -238,7 +237,9 @@ def index_page(banks: Sequence[Bank]) -> str:
 def pages() -> dict[str, str]:
     """By file name."""
     banks = [load_family(name) for name in built_in()]
-    return {"README.md": index_page(banks)} | {f"{b.family.name}.md": family_page(b) for b in banks}
+    return {"README.md": _index_page(banks)} | {
+        f"{b.family.name}.md": family_page(b) for b in banks
+    }
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

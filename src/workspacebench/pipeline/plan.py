@@ -1,7 +1,9 @@
 """What is to be read: which banks, which cells, and the published plan rows."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from workspacebench.core.errors import InputError
@@ -13,6 +15,7 @@ from workspacebench.families.published import load_banks, unpinned
 from workspacebench.pipeline import tiers
 from workspacebench.pipeline.settings import Selection
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 _PUBLISHED_MODEL = "qwen3.6-27b"
 _QUICK_LAYERS = 3
@@ -32,16 +35,25 @@ def banks_for(selection: Selection) -> list[Bank]:
     names = catalog.expand(selection.families)
     if selection.bank is None:
         banks = [catalog.load_family(name) for name in names or catalog.built_in()]
-    elif len(names) == 1:
-        banks = load_banks(selection.bank, names[0])
+    elif len(names) > 1:
+        banks = _several_in(selection.bank, names)
     else:
-        banks = [b for b in load_banks(selection.bank) if not names or b.family.name in names]
-        if not banks:
-            raise InputError(f"{selection.bank}: holds none of {', '.join(names)}")
+        banks = load_banks(selection.bank, *names)
     seen: dict[str, Bank] = {}
     for bank in banks:
         if (other := seen.setdefault(bank.family.name, bank)) is not bank:
             raise InputError(f"{other.source} and {bank.source} both declare {bank.family.name}")
+    return banks
+
+
+def _several_in(path: Path, names: Sequence[str]) -> list[Bank]:
+    banks = [bank for bank in load_banks(path) if bank.family.name in names]
+    banks += [bank for n in names if catalog.is_declaration(n) for bank in load_banks(path, n)]
+    if not banks:
+        raise InputError(f"{path}: holds none of {', '.join(names)}")
+    held = {bank.family.name for bank in banks}
+    if absent := [name for name in names if catalog.name_of(name) not in held]:
+        log.warning("%s: holds no %s", path, ", ".join(absent))
     return banks
 
 
@@ -58,7 +70,7 @@ def check_layers(layers: Sequence[int], depth: int) -> None:
             scaled = f"; {layer} of 64 scales to {scale_layers((layer,), depth)[0]}"
             raise InputError(
                 f"unknown layer {layer}: this model has 0 to {depth - 1}, and the nearest is {near}"
-                + scaled * (0 <= layer < 64)
+                + scaled * (0 <= layer < PUBLISHED_DEPTH)
             )
 
 

@@ -10,7 +10,13 @@ from workspacebench.core.errors import InputError, unknown
 from workspacebench.core.family import Bank
 from workspacebench.core.items import Item
 from workspacebench.families import frozen
-from workspacebench.families.catalog import built_in, family_named, load_family, plain_name
+from workspacebench.families.catalog import (
+    built_in,
+    family_named,
+    is_declaration,
+    load_family,
+    name_of,
+)
 from workspacebench.families.published import (
     basics,
     computed,
@@ -59,13 +65,12 @@ def load_banks(path: Path, family: str | None = None) -> list[Bank]:
 
     `family` names a file's family where the file does not, and selects from a folder.
     """
-    if path.suffix.lower() == ".toml":
-        bank = load_family(str(path))
-        if family and plain_name(family) != bank.family.name:
-            raise InputError(f"{path}: is a bank of {bank.family.name}, not of {family}")
-        return [bank]
+    if is_declaration(str(path)):
+        return [_load_declared(path, family)]
     if folder := frozen.folder_of(path):
         return frozen.load(folder, family)
+    if family and is_declaration(family):
+        raise InputError(f"{family}: has its own items, and cannot take those of {path}")
     wanted = family_named(family).name if family else None
     if not path.is_dir():
         return [_load_file(path, wanted)]
@@ -75,12 +80,19 @@ def load_banks(path: Path, family: str | None = None) -> list[Bank]:
     return [_bank(name, _main_files(found[name])) for name in built_in() if name in found]
 
 
+def _load_declared(path: Path, family: str | None) -> Bank:
+    bank = load_family(str(path))
+    if family and name_of(family) != bank.family.name:
+        raise InputError(f"{path}: is a bank of {bank.family.name}, not of {family}")
+    return bank
+
+
 def _load_file(path: Path, wanted: str | None) -> Bank:
     file = open_bank(path)
     if file is None:
         raise InputError(f"{path}: not a bank: expected items with a `name` and a `prompt`")
     if file.is_ours and not file.stated and path.with_suffix(".toml").is_file():
-        return load_family(str(path.with_suffix(".toml")))
+        return _load_declared(path.with_suffix(".toml"), wanted)
     if wanted and file.stated not in (None, wanted):
         raise InputError(f"{path}: is a bank of {file.stated}, not of {wanted}")
     name = wanted or file.family
