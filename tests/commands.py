@@ -44,6 +44,13 @@ def apart(*words, launcher=(), **environment):
     return Outcome(done.returncode, done.stdout, done.stderr)
 
 
+def torchrun(count, *words, **environment):
+    launcher = "-m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+    launcher += f" --local-addr 127.0.0.1 --nproc-per-node {count}"
+    on_loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    return apart(*words, launcher=launcher.split(), **on_loopback, **environment)
+
+
 def lines_of(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 

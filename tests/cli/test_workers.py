@@ -2,7 +2,12 @@
 
 from pathlib import Path
 
-from commands import apart, outputs_of, refusal, succeeds
+import tiny
+import torch
+from commands import outputs_of, refusal, succeeds, torchrun
+
+from workspacebench.readers.checkpoints import read_fit
+from workspacebench.readers.jacobian.files import LENS_FILE, read_lens
 
 READER = """
 import os, signal, torch
@@ -18,21 +23,9 @@ class Noisy:
 """
 
 
-def torchrun(count):
-    meeting = [
-        "--rdzv-backend",
-        "c10d",
-        "--rdzv-endpoint",
-        "127.0.0.1:0",
-        "--local-addr",
-        "127.0.0.1",
-    ]
-    return ["-m", "torch.distributed.run", *meeting, "--nproc-per-node", str(count)]
-
-
 def test_workers_give_the_result_of_one_process_also_after_one_is_killed(model):
     Path("my.py").write_text(READER)
-    run = ["run", "--model", model, "--reader", "logit,my.py:Noisy", "--dtype", "float32"]
+    run = ["run", "--model", model, "--reader", "logit,jlens,my.py:Noisy", "--dtype", "float32"]
     run += [
         "--families",
         "typo,poetry,hallucination",
@@ -43,15 +36,32 @@ def test_workers_give_the_result_of_one_process_also_after_one_is_killed(model):
         "match",
     ]
     succeeds(*run, "--out", "alone")
-    on_loopback = {"GLOO_SOCKET_IFNAME": "lo", "WSB_CACHE": "cache"}
 
-    killed = apart(*run, "--out", "shared", launcher=torchrun(2), KILL_RANK="1", **on_loopback)
+    killed = torchrun(2, *run, "--out", "shared", KILL_RANK="1", WSB_CACHE="cache")
     assert killed.code != 0 and not Path("shared/scores").exists()
-    resumed = apart(*run, "--out", "shared", launcher=torchrun(3), **on_loopback)
+    resumed = torchrun(3, *run, "--out", "shared", WSB_CACHE="cache")
     assert resumed.code == 0, resumed.err
     assert resumed.out.count("logit on ") == 1
     assert Path("read-by-2").exists()
     assert outputs_of(Path("shared")) == outputs_of(Path("alone"))
+
+
+def test_workers_share_one_lens_and_its_text_and_fit_the_same(model):
+    fit = ["fit", "rlens", "--model", model, "--dtype", "float32", "--opt=estimator=corrected"]
+    fit += ["--opt=prompts=70", "--opt=corrections=2", "--opt=tokens=40"]
+    succeeds(*fit, "--out", "alone")
+    shared = torchrun(2, *fit, "--out", "shared", WSB_CACHE="cache")
+    assert (shared.code, shared.err.count("Fitted in")) == (0, 1), shared.err
+    ours, theirs = (read_fit(Path(out)) | {"seconds": 0} for out in ("shared", "alone"))
+    assert ours == theirs and ours["n_exact_prompts"] == 2
+    ours, theirs = (read_lens(Path(out) / LENS_FILE)[0] for out in ("shared", "alone"))
+    torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
+
+
+def test_a_fit_that_is_not_shared_out_is_the_first_workers(model):
+    options = [f"--opt={key}={value}" for key, value in tiny.fit_options("tuned").items()]
+    done = torchrun(2, "fit", "tuned", "--model", model, "--out", "fit", *options)
+    assert (done.code, read_fit(Path("fit"))["reader"]) == (0, "tuned"), done.err
 
 
 def test_a_command_that_is_not_shared_out_is_refused(monkeypatch):

@@ -1,17 +1,14 @@
 """Both fits from end to end, on a tiny model."""
 
 import json
-import os
 import shutil
-import socket
-import subprocess
-import sys
 
 import pytest
 import safetensors.torch
 import scripted_server
 import tiny
 import torch
+from commands import torchrun
 
 from workspacebench.core.errors import InputError
 from workspacebench.readers import budget
@@ -178,7 +175,10 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(bench, tmp_pat
 
 
 def test_activations_that_are_too_many_to_keep_are_the_same(bench, monkeypatch):
-    subject, settings = tiny.subject(), Settings(corpus=bench.corpus, options=tiny.fit_options("nla"))
+    subject, settings = (
+        tiny.subject(),
+        Settings(corpus=bench.corpus, options=tiny.fit_options("nla")),
+    )
     recipe, found = NlaRecipe.of(subject, settings, "nla"), []
     for room in (1 << 30, 0):
         monkeypatch.setattr(activations, "_CACHE_BYTES", room)
@@ -253,25 +253,10 @@ def test_a_bare_name_gives_the_line_to_run(name):
 
 
 def test_two_processes_train_what_one_does(bench, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launch = (
-        f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
-    )
-    command = [sys.executable, "-m", *launch.split(), "-m", "workspacebench", "fit", "nla"]
-    command += [
-        "--model",
-        tiny.save(tmp_path / "model"),
-        "--out",
-        tmp_path / "fit",
-        "--layers",
-        "2",
-    ]
-    command += ["--corpus", bench.corpus, "--device", "cpu", "--dtype", "float32"]
-    command += [f"--opt={key}={value}" for key, value in tiny.fit_options("nla").items()]
-    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
-    done = subprocess.run(command, capture_output=True, text=True, env=one_thread, check=False)
-    assert done.returncode == 0, done.stderr
+    fit = ["fit", "nla", "--model", tiny.save(tmp_path / "model"), "--out", tmp_path / "fit"]
+    fit += ["--layers", 2, "--corpus", bench.corpus, "--device", "cpu", "--dtype", "float32"]
+    done = torchrun(2, *fit, *(f"--opt={k}={v}" for k, v in tiny.fit_options("nla").items()))
+    assert done.code == 0, done.err
     ours, alone = (
         json.loads((folder / "fit.json").read_text())
         for folder in (tmp_path / "fit", bench.fitted("nla"))

@@ -6,6 +6,7 @@ import torch
 from torch.nn.functional import normalize
 
 from workspacebench.core.errors import InputError
+from workspacebench.core.workers import ALONE
 from workspacebench.readers.generative.adapters import Adapter, AdapterConfig
 from workspacebench.readers.generative.cards import Card, filled, marked_prompt
 from workspacebench.readers.generative.measuring import paired
@@ -15,10 +16,9 @@ from workspacebench.readers.generative.oracle_fit import OracleCritic
 from workspacebench.readers.generative.pursuit import best_mix, pursue
 from workspacebench.readers.generative.recipes import NlaRecipe, OracleRecipe
 from workspacebench.readers.generative.reconstructor import Reconstructor, Whitener, at_root_d
-from workspacebench.readers.generative.team import Team
 from workspacebench.readers.generative.verbalizer import Verbalizer, Written
 from workspacebench.readers.generative.work import Batching, Descent, Group
-from workspacebench.readers.residuals import Moments
+from workspacebench.readers.regression import Moments
 from workspacebench.subject.model import Subject
 
 LORA = AdapterConfig(r=4, lora_alpha=8)
@@ -41,7 +41,7 @@ def learner(subject=None, **changes):
 
 
 def descend(weights, losses, steps, rate=0.02, batch=1, part=1):
-    work = Descent("test", [Group(weights, rate)], losses, Batching(batch, part, 0), Team(), False)
+    work = Descent("test", [Group(weights, rate)], losses, Batching(batch, part, 0), ALONE, False)
     notes = []
     for step in range(steps):
         notes.append(work.prepare(step))

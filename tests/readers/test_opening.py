@@ -20,8 +20,8 @@ from workspacebench.readers.base import Settings
 from workspacebench.readers.budget import Budget
 from workspacebench.readers.catalog import check_spec
 from workspacebench.readers.corpus import load_corpus, with_held_out
+from workspacebench.readers.first_words import opening
 from workspacebench.readers.opening import fit_reader, open_reader, read_cells
-from workspacebench.readers.openings import opening
 from workspacebench.store.files import cache_dir
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "my_reader.py"

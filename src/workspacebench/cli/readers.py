@@ -5,6 +5,7 @@ from pathlib import Path
 from workspacebench.cli import options
 from workspacebench.cli.options import DEFAULTS
 from workspacebench.cli.screen import emit, show_table, tell
+from workspacebench.core import workers
 from workspacebench.core.errors import InputError
 
 _SHOWN_TOKENS = 3
@@ -90,14 +91,12 @@ def fit(
 
     check_spec(reader)
     from workspacebench.readers.base import Settings
-    from workspacebench.readers.generative.team import launched
     from workspacebench.readers.opening import fit_reader
     from workspacebench.subject.loading import load_subject
 
     settings = Settings(layers, seed, fitting.corpus, fitting.minutes, fitting.options)
-    with launched(hardware.device, out, together=reader in GENERATIVE) as (device, folder):
-        record = fit_reader(reader, load_subject(model, device, hardware.dtype), folder, settings)
-    if folder != out:
+    record = fit_reader(reader, load_subject(model, hardware.device, hardware.dtype), out, settings)
+    if not workers.current().first:
         return
     tell(f"Fitted in {record['seconds']:.0f} s; {out / 'fit.json'} has its held-out quality.")
     tell(f"Use it with --reader {reader}@{out}")

@@ -1,4 +1,4 @@
-"""The processes that share a run under torchrun.
+"""The processes that share a run or a fit under torchrun. Each holds the whole model.
 
 Work is dealt out in the very pieces that one process would do in turn, and seeds belong to items,
 so the result does not depend on how many workers there are.
@@ -7,23 +7,38 @@ so the result does not depend on how many workers there are.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
 
 
 class ShareDone(Exception):
     """Ends a worker other than the first, when all that is left is the first one's to do."""
 
 
-@dataclass(frozen=True)
 class Workers:
-    rank: int = 0
-    size: int = 1
-    gather: Callable[[Any], list[Any]] = lambda value: [value]
-    """Waits for every worker, and gives each one's value, by rank."""
+    """One process alone. Where there are several, all must call each method that communicates."""
+
+    rank, size = 0, 1
+
+    def gather(self, value: T) -> list[T]:
+        """Each worker's value, by rank."""
+        return [value]
+
+    def sent(self, value: T, piece: int = 0) -> T:
+        """The value of the worker that takes `piece`."""
+        return value
+
+    def summed(self, own: "Tensor") -> "Tensor":
+        """Over the workers. It may change `own`."""
+        return own
 
     @property
     def first(self) -> bool:
+        """It alone writes what belongs to all, and its clock is the one that counts."""
         return self.rank == 0
 
     def takes(self, piece: int) -> bool:
@@ -32,9 +47,18 @@ class Workers:
     def wait(self) -> None:
         self.gather(None)
 
+    def joined(self, own: list[T]) -> list[T]:
+        return [each for theirs in self.gather(own) for each in theirs]
 
-_ALONE = Workers()
-_workers = ContextVar("workers", default=_ALONE)
+    def agreed(self, decide: Callable[[], T]) -> T:
+        """What `decide` gives in the first worker, which runs it alone."""
+        with working_as(ALONE):
+            decided = [decide()] if self.first else []
+        return self.sent(decided)[0]
+
+
+ALONE = Workers()
+_workers = ContextVar("workers", default=ALONE)
 
 
 def current() -> Workers:
@@ -42,7 +66,7 @@ def current() -> Workers:
 
 
 @contextmanager
-def working_as(workers: Workers = _ALONE) -> Iterator[None]:
+def working_as(workers: Workers) -> Iterator[None]:
     token = _workers.set(workers)
     try:
         yield

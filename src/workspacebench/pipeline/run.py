@@ -25,7 +25,7 @@ from workspacebench.pipeline.produce import Job, job_for, join_parts, read_parts
 from workspacebench.pipeline.prompt_only import describe_prompts
 from workspacebench.pipeline.settings import RunSettings
 from workspacebench.readers.base import Opened, Settings
-from workspacebench.readers.catalog import READERS
+from workspacebench.readers.catalog import READERS, SHARED_FITS
 from workspacebench.readers.coverage import can_write
 from workspacebench.readers.opening import open_reader
 from workspacebench.store.banks import dump_item
@@ -176,9 +176,13 @@ class Run:
     def open_readers(self, specs: Sequence[str | Reader]) -> None:
         """Before the gate, so that a bad checkpoint or option is found at once."""
         with self.timed("fit"):
-            # Each worker starts at another reader, and then finds the others' fits in the cache.
-            turns = sorted(range(len(specs)), key=lambda at: not self.workers.takes(at))
-            opened_at = {at: self._open(specs[at]) for at in turns}
+            shared = [at for at, spec in enumerate(specs) if spec in SHARED_FITS]
+            opened_at = {at: self._open(specs[at]) for at in shared}
+            # Each worker starts at another of the rest, and finds the others' fits in the cache.
+            rest = [at for at in range(len(specs)) if at not in shared]
+            with workers.working_as(workers.ALONE):
+                for at in dict.fromkeys(rest[self.workers.rank :: self.workers.size] + rest):
+                    opened_at[at] = self._open(specs[at])
             self.readers = [opened_at[at] for at in range(len(specs))]
         known = [dict(opened.settings) for opened in self.readers]
         self._agree(known, "the workers' readers differ; set WSB_CACHE to a folder that all see")

@@ -10,7 +10,8 @@ from workspacebench.core.errors import InputError, unknown
 
 ENTRY_POINT_GROUP = "workspacebench.readers"
 GENERATIVE = ("nla", "nla-sft", "oracle", "oracle-sft")
-"""Their fits can be shared among the processes of `torchrun`."""
+SHARED_FITS = ("jlens", "rlens", *GENERATIVE)
+"""Under `torchrun`, all workers take part in one such fit. Any other is one worker's."""
 _HUB_REPO = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*(/.+)?")
 _FILE_SUFFIXES = (".pt", ".pth", ".bin", ".safetensors", ".npz", ".json")
 

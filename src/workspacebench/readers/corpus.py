@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
+from workspacebench.core import workers
 from workspacebench.core.errors import InputError
+from workspacebench.core.progress import Advance
 from workspacebench.core.seeds import digest, seed_for
 from workspacebench.readers.base import Settings
 from workspacebench.readers.budget import Budget
 from workspacebench.readers.checkpoints import file_hash
-from workspacebench.readers.openings import opening
+from workspacebench.readers.first_words import opening
 from workspacebench.store.files import cache_dir, open_text, read_records, write_jsonl
 from workspacebench.subject.model import Subject
 from workspacebench.subject.passes import Passes, Request
@@ -80,7 +82,10 @@ def _sampled(
 ) -> list[Passage]:
     key = digest(SAMPLES_FORMAT, subject.fingerprint, seed, tokens)
     path = cache_dir() / "samples" / f"{key}.jsonl"
-    found = [tuple(ids["ids"]) for _, ids in read_records(path)] if path.exists() else []
+    team = workers.current()
+    found = team.agreed(
+        lambda: [tuple(ids["ids"]) for _, ids in read_records(path)] if path.exists() else []
+    )
     if len(found) >= wanted:
         return found[:wanted]
     passes = Passes(subject)
@@ -90,20 +95,25 @@ def _sampled(
     rows = passes.batch_rows if budget.left == math.inf else _FIRST_BATCH_IF_TIMED
     with budget.stage("sample text to fit on", wanted - len(found)) as advance:
         while rows >= 2 and len(found) < wanted:
-            began, indices = time.monotonic(), range(len(found), min(len(found) + rows, wanted))
-            starts = [
-                (*subject.renderer.bos, *subject.renderer.encode(opening(index, seed)))
-                for index in indices
-            ]
-            how = Sampling(max(1, tokens - min(map(len, starts))), temperature=1.0, top_k=200)
-            seeds = [seed_for("corpus", seed, index) for index in indices]
-            ends = generate(passes, [Request(ids) for ids in starts], how, seeds, advance)
-            found += [(*start, *end)[:tokens] for start, end in zip(starts, ends, strict=True)]
-            write_jsonl(path, ({"ids": ids} for ids in found))
+            began, own = time.monotonic(), range(len(found), wanted)[team.rank * rows :][:rows]
+            found += team.joined(_sample(passes, own, seed, tokens, advance) if own else [])
+            if team.first:
+                write_jsonl(path, ({"ids": ids} for ids in found))
             took = time.monotonic() - began
-            affordable = len(indices) * budget.left / took if budget.allows(took) else 0
-            rows = int(min(passes.batch_rows, affordable))
+            affordable = rows * budget.left / took if budget.allows(took) else 0
+            rows = team.sent(int(min(passes.batch_rows, affordable)))
     return found
+
+
+def _sample(
+    passes: Passes, indices: range, seed: int, tokens: int, advance: Advance
+) -> list[Passage]:
+    renderer = passes.subject.renderer
+    starts = [(*renderer.bos, *renderer.encode(opening(index, seed))) for index in indices]
+    how = Sampling(max(1, tokens - min(map(len, starts))), temperature=1.0, top_k=200)
+    seeds = [seed_for("corpus", seed, index) for index in indices]
+    ends = generate(passes, [Request(ids) for ids in starts], how, seeds, advance)
+    return [(*start, *end)[:tokens] for start, end in zip(starts, ends, strict=True)]
 
 
 def _from_file(subject: Subject, path: Path, wanted: int, tokens: int) -> list[Passage]:

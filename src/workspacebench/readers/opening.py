@@ -6,22 +6,25 @@ import math
 import shlex
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
+from workspacebench.core import workers
 from workspacebench.core.errors import InputError, StoppedEarly, unknown
 from workspacebench.core.readouts import Reader, Readout
 from workspacebench.core.seeds import digest, seed_for
 from workspacebench.readers import checkpoints
 from workspacebench.readers.base import Opened, ReaderOptions, Settings, parse_options
-from workspacebench.readers.catalog import READERS, BuiltIn, parse_spec
+from workspacebench.readers.catalog import READERS, SHARED_FITS, BuiltIn, parse_spec
 from workspacebench.readers.own import describe, folder_name, open_own
 from workspacebench.store.files import cache_dir, open_text, write_json
 from workspacebench.subject.memory import is_out_of_memory
@@ -96,10 +99,13 @@ def _default_checkpoint(
     if not READERS[name].fits or not getattr(module, "NEEDS_FIT", True):
         return None
     if hasattr(module, "published") and (source := module.published(subject, settings)):
+        fetched = None
         try:
-            return _fetch(source, module, subject, settings)
+            fetched = _fetch(source, module, subject, settings)
         except InputError as error:
             logger.warning("Fitting %s in place of the published one: %s", name, error)
+        if all(workers.current().gather(fetched)):
+            return fetched
     own = (settings.layers_of(subject.depth), dict(settings.options))
     own = module.fit_key(subject, settings) if hasattr(module, "fit_key") else own
     key = digest(
@@ -111,7 +117,8 @@ def _default_checkpoint(
         _corpus_hash(settings),
     )
     out = cache_dir() / "readers" / f"{name}-{key}"
-    if not (out / checkpoints.FIT_FILE).exists():
+    is_fitted = partial(workers.current().agreed, (out / checkpoints.FIT_FILE).exists)
+    if not is_fitted():
         flops = module.fit_flops(subject, settings) if hasattr(module, "fit_flops") else math.inf
         if settings.minutes is None and flops > _QUICK_FIT_FLOPS.get(subject.device.type, 0):
             raise InputError(
@@ -119,8 +126,8 @@ def _default_checkpoint(
                 f" fit {name} --model {shlex.quote(subject.name)} --out fits/{name} --minutes 15`,"
                 f" then use --reader {name}@fits/{name}"
             )
-        with _lock(out):  # a second run waits for the first one's fit
-            if not (out / checkpoints.FIT_FILE).exists():
+        with _lock(out, waits=True):  # a second run waits for the first one's fit
+            if not is_fitted():
                 logger.info("Fitting %s on %s, once; it is kept in %s", name, subject.name, out)
                 _fit(name, subject, out, settings)
     return out
@@ -133,12 +140,14 @@ def _corpus_hash(settings: Settings) -> str | None:
         return checkpoints.file_hash(settings.corpus)
 
 
-def _lock(out: Path) -> FileLock:
+def _lock(out: Path, waits: bool) -> AbstractContextManager[object]:
+    if not workers.current().first:  # the first holds it for them all
+        return nullcontext()
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror or error}") from error
-    return FileLock(out / ".lock")
+    return FileLock(out / ".lock", blocking=waits)
 
 
 def fit_reader(name: str, subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
@@ -156,13 +165,22 @@ def fit_reader(name: str, subject: Subject, out: Path, settings: Settings) -> di
         what = f"{earlier.get('reader')} on {earlier.get('model')}"
         raise InputError(f"{out}: it holds a fit of {what}; choose another folder")
     try:
-        with _lock(out).acquire(blocking=False):
+        with _lock(out, waits=False):
             return _fit(name, subject, out, _addressed(settings, name))
     except Timeout as error:
         raise InputError(f"{out}: another fit is running in this folder") from error
 
 
 def _fit(name: str, subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
+    """Only the first worker writes to `out`, and all get its record once it has."""
+    team, fit = workers.current(), partial(_recorded_fit, name, subject, settings)
+    if name not in SHARED_FITS:
+        return team.agreed(partial(fit, out))
+    with TemporaryDirectory() as scratch:
+        return team.sent(fit(out if team.first else Path(scratch)))
+
+
+def _recorded_fit(name: str, subject: Subject, settings: Settings, out: Path) -> dict[str, Any]:
     if settings.minutes is not None and not 0 < settings.minutes < math.inf:
         raise InputError(f"--minutes must be above 0, not {settings.minutes}")
     began, corpus_hash = time.monotonic(), _corpus_hash(settings)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from workspacebench.core.errors import InputError
 from workspacebench.core.items import Item
-from workspacebench.judges.opening import Judges, JudgeSettings
+from workspacebench.judges.opening import OFFLINE, Judges, JudgeSettings
 from workspacebench.readers.generative.cards import filled
 from workspacebench.readers.generative.recipes import NlaRecipe
 from workspacebench.readers.residuals import open_helper
@@ -33,7 +33,7 @@ class Explainer:
             raise InputError("the option explain_prompt needs {text}")
         self._subject, self._recipe = subject, recipe
         self._judges: Judges | None = None
-        if recipe.explain_judge in ("match", "local"):
+        if recipe.explain_judge in OFFLINE:
             raise InputError(
                 "the option explain_judge is a hosted model; a local one is explain_model"
             )

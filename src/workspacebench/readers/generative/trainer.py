@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol
 
+from workspacebench.core import workers
 from workspacebench.core.progress import stage
 from workspacebench.core.seeds import digest
 from workspacebench.readers.budget import Budget, Resume
-from workspacebench.readers.generative.team import Team
 
 logger = logging.getLogger(__name__)
 WORK_FOLDER = "work"
@@ -60,9 +60,9 @@ class Trainer:
     """A stage's saved work counts only if its settings and every earlier stage are unchanged."""
 
     def __init__(
-        self, out: Path, key: str, minutes: float | None, shares: Mapping[str, float], team: Team
+        self, out: Path, key: str, minutes: float | None, shares: Mapping[str, float]
     ) -> None:
-        self.team = team
+        self.workers = workers.current()
         self._folder, self._key, self._shares = out / WORK_FOLDER, key, dict(shares)
         self._seconds = math.inf if minutes is None else 60 * minutes
         self.spent = 0.0
@@ -90,7 +90,7 @@ class Trainer:
                 resume.save(saved)
             return saved
 
-        saved = self.team.agreed(made)
+        saved = self.workers.agreed(made)
         self._close(name, Log(seconds=saved["seconds"]), saved["result"]["cut_short"])
         self._key = digest(self._key, saved["result"]["hash"])
         return saved["result"]
@@ -101,11 +101,11 @@ class Trainer:
         """Up to `steps` steps, and one at least. Then `measure`, in the first process."""
         allowed, key = self._allowance(name), digest(self._key, name, settings)
         resume, log = Resume(self._folder / name, key), Log()
-        if saved := self.team.agreed(resume.load):
+        if saved := self.workers.agreed(resume.load):
             log, work.state = Log(**saved["log"]), saved["state"]
 
         def save() -> None:
-            if self.team.leads:
+            if self.workers.first:
                 resume.save({"log": asdict(log), "state": work.state})
 
         stepping = allowed * (1 - _MEASURING_SHARE * (measure is not None))
@@ -113,7 +113,7 @@ class Trainer:
             log.ended_under = None
             self._step(name, work, log, steps, stepping, lambda: resume.due, save)
             began = time.monotonic()
-            if measure and self.team.leads:
+            if measure and self.workers.first:
                 log.held_out = measure(Budget(allowed * _MEASURING_SHARE / 60))
             log.seconds += self._since(began)
             log.ended_under = self._seconds if len(log.notes) < steps else 0.0
@@ -150,12 +150,12 @@ class Trainer:
                 advance(1)
 
     def _since(self, began: float) -> float:
-        return self.team.agreed(lambda: time.monotonic() - began)
+        return self.workers.agreed(lambda: time.monotonic() - began)
 
     def _close(self, name: str, log: Log, cut_short: bool) -> None:
         self.logs[name] = log
         self.spent += log.seconds
         self.cut_short += [name] * cut_short
-        if self.team.leads:
+        if self.workers.first:
             steps = f"{len(log.notes)} steps in " * bool(log.notes)
             logger.info("%s: %s%.0f s%s", name, steps, log.seconds, ", out of time" * cut_short)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from workspacebench.core.errors import InputError
 from workspacebench.core.seeds import seed_for
-from workspacebench.readers.generative.team import Team
+from workspacebench.core.workers import Workers
 from workspacebench.readers.generative.trainer import Notes
 
 _WARM_UP_STEPS = 5
@@ -66,11 +66,11 @@ class Descent:
         groups: Sequence[Group],
         losses: Losses,
         batching: Batching,
-        team: Team,
+        workers: Workers,
         decays: bool = True,
     ) -> None:
         self._name, self._groups, self._losses = name, groups, losses
-        self._batching, self._team, self._decays = batching, team, decays
+        self._batching, self._workers, self._decays = batching, workers, decays
         self._masters = [nn.Parameter(_flat(group.weights)) for group in groups]
         self._adam = torch.optim.Adam([{"params": [m]} for m in self._masters], betas=(0.9, 0.95))
 
@@ -90,7 +90,7 @@ class Descent:
 
     def prepare(self, step: int) -> Notes:
         totals = [torch.zeros_like(master) for master in self._masters]
-        own = self._batching.parts(step)[self._team.rank :: self._team.size]
+        own = self._batching.parts(step)[self._workers.rank :: self._workers.size]
         for part in own:
             part.notes["loss"] = 0.0
             with torch.enable_grad():
@@ -98,12 +98,12 @@ class Descent:
                     self._accumulate(loss * (part.size / self._batching.batch), totals)
                     part.notes["loss"] += loss.item()
         noted: dict[str, list[float]] = defaultdict(list)
-        for notes in self._team.joined([part.notes for part in own]):
+        for notes in self._workers.joined([part.notes for part in own]):
             for key, value in notes.items():
                 noted[key].append(value)
         means = {key: fmean(values) for key, values in noted.items()}
         for master, total in zip(self._masters, totals, strict=True):
-            master.grad = self._team.summed(total)
+            master.grad = self._workers.summed(total)
         norms = [float(nn.utils.clip_grad_norm_(master, _CLIP)) for master in self._masters]
         if not all(map(math.isfinite, [*means.values(), *norms])):
             raise InputError(
@@ -143,14 +143,16 @@ def _flat(weights: Sequence[Tensor]) -> Tensor:
 class Collecting:
     """Each step gives every process one part, and keeps the rows that they make."""
 
-    def __init__(self, make: Callable[[Part], list[Any]], batching: Batching, team: Team) -> None:
-        self._make, self._batching, self._team = make, batching, team
+    def __init__(
+        self, make: Callable[[Part], list[Any]], batching: Batching, workers: Workers
+    ) -> None:
+        self._make, self._batching, self._workers = make, batching, workers
         self.state: list[Any] = []
         self._new: list[Any] = []
 
     def prepare(self, step: int) -> Notes:
-        own = self._batching.parts(step)[self._team.rank :: self._team.size]
-        made = sorted(self._team.joined([(part.number, self._make(part)) for part in own]))
+        own = self._batching.parts(step)[self._workers.rank :: self._workers.size]
+        made = sorted(self._workers.joined([(part.number, self._make(part)) for part in own]))
         self._new = [row for _, rows in made for row in rows]
         return {"rows": len(self._new)}
 

@@ -14,7 +14,6 @@ from workspacebench.core.seeds import digest, seed_for
 from workspacebench.readers.base import Settings
 from workspacebench.readers.budget import Budget
 from workspacebench.readers.checkpoints import file_hash
-from workspacebench.readers.generative import team
 from workspacebench.readers.generative.activations import Activations, Site, gather_text
 from workspacebench.readers.generative.adapters import Adapter, AdapterConfig
 from workspacebench.readers.generative.cards import CARD_FILE, SFT_FOLDER, Card
@@ -93,7 +92,7 @@ class Workshop(Generic[AnyRecipe]):
         self.verbalizer = Verbalizer(subject, self.card, [adapter])
         self.weights = list(adapter.weights.values())
         key = digest(_FORMAT, self.card.kind, subject.fingerprint, self.layers, self.seed)
-        self.trainer = Trainer(out, key, settings.minutes, shares, team.current.get())
+        self.trainer = Trainer(out, key, settings.minutes, shares)
 
     def gather_text(self) -> None:
         subject, recipe, corpus = self.subject, self.recipe, self._settings.corpus
@@ -129,7 +128,7 @@ class Workshop(Generic[AnyRecipe]):
         measure: Measure | None = None,
     ) -> list[Any]:
         """Each part is made in one process, from its number alone."""
-        crew, parts = self.trainer.team, math.ceil(rows / part)
+        crew, parts = self.trainer.workers, math.ceil(rows / part)
 
         def within(one: Part) -> list[Any]:
             one.size = min(part, rows - one.number * part)
@@ -146,7 +145,7 @@ class Workshop(Generic[AnyRecipe]):
         """A supervised stage, under the recipe's options that begin with its name."""
         own, part = self.recipe.named(name), self.recipe.part
         batching = Batching(own[f"{name}_batch"], part, (name, self.seed))
-        work = Descent(name, groups, losses, batching, self.trainer.team)
+        work = Descent(name, groups, losses, batching, self.trainer.workers)
         key = [own, part, self.recipe.held_out, self.lora.model_dump(), settings]
         self.trainer.run(name, work, own[f"{name}_steps"], key, measure)
 
@@ -224,7 +223,7 @@ class Workshop(Generic[AnyRecipe]):
         prompts = max(1, recipe.part // recipe.rl_samples)
         batching = Batching(recipe.rl_prompts, prompts, ("rl", self.seed))
         groups = [Group(self.weights, recipe.rl_rate), *learning]
-        work = Descent("rl", groups, losses, batching, self.trainer.team, decays=False)
+        work = Descent("rl", groups, losses, batching, self.trainer.workers, decays=False)
         # The rate is constant, so more steps go on from where fewer stopped.
         key = recipe.named("rl_") | {"rl_steps": None}
         self.trainer.run("rl", work, recipe.rl_steps, key, measure)
@@ -242,7 +241,7 @@ class Workshop(Generic[AnyRecipe]):
         return measure
 
     def _save(self, folder: Path, after_rl: bool) -> None:
-        if self.trainer.team.leads:
+        if self.trainer.workers.first:
             (folder / CARD_FILE).unlink(missing_ok=True)  # never beside other weights
             self.verbalizer.adapters[0].save(folder)
             card = self.card.model_dump(mode="json")
@@ -266,7 +265,7 @@ class Workshop(Generic[AnyRecipe]):
             "complete": not trainer.cut_short,
             "cut_short": trainer.cut_short,
             "seconds_in_all": round(trainer.spent, 1),
-            "processes": trainer.team.size,
+            "processes": trainer.workers.size,
             "held_out": stages[[*stages][-1]]["held_out"],
             "corpus": self._corpus,
             "recipe": self.recipe.model_dump(mode="json"),

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from workspacebench.core import workers
 from workspacebench.core.errors import InputError
 from workspacebench.core.progress import Advance
 from workspacebench.readers.jacobian.anatomy import Call, Sublayer, stages, watching
@@ -41,7 +42,7 @@ class Chain:
 
     @property
     def methods(self) -> dict[str, int]:
-        """How many sublayers of each class were done in each way."""
+        """How many sublayers of each class this worker did in each way."""
         pairs = self._confirmed.items()
         names = (f"{type(m).__name__}: {_CORES[c] if c else FULL_PROBES}" for m, c in pairs)
         return dict(Counter(names))
@@ -49,9 +50,9 @@ class Chain:
     def sums(self, prompts: Prompts, advance: Advance = lambda _: None) -> list[Tensor]:
         """For blocks 1 to the target: [stages, d, d] on the CPU, summed over the rows.
 
-        A stage with mean M multiplies the stream by I + M.
+        A stage with mean M multiplies the stream by I + M. Workers share out the blocks.
         """
-        found: list[Tensor] = []
+        team, found = workers.current(), dict[int, Tensor]()
         calls: list[Call] = []
         starts: list[Tensor] = []
 
@@ -60,9 +61,11 @@ class Chain:
             calls.clear()
             return starts[0]
 
-        def finish(block: nn.Module, hidden: Tensor) -> Tensor:
-            with torch.no_grad():
-                found.append(self._block(block, calls, starts[0], hidden, prompts).cpu())
+        def finish(layer: int, hidden: Tensor) -> Tensor:
+            if team.takes(layer):
+                with torch.no_grad():
+                    matrices = self._block(blocks[layer], calls, starts[0], hidden, prompts)
+                found[layer] = matrices.cpu()
             advance(len(prompts.ids) / self.target)
             return cut(hidden)
 
@@ -70,10 +73,10 @@ class Chain:
         with ExitStack() as stack:
             for block in blocks.values():
                 stack.enter_context(watching(block, calls))
-            hooks = {layer: partial(finish, block) for layer, block in blocks.items()}
+            hooks = {layer: partial(finish, layer) for layer in blocks}
             stack.enter_context(self.subject.hooked({0: cut, **hooks}))
             prompts.run(self.subject, self.target)
-        return found
+        return [team.sent(found.get(layer, torch.empty(0)), layer) for layer in blocks]
 
     def _block(
         self, block: nn.Module, calls: list[Call], start: Tensor, end: Tensor, prompts: Prompts

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from workspacebench.core import workers
 from workspacebench.readers.jacobian.prompts import Prompts
 from workspacebench.subject.model import Subject
 
@@ -33,10 +34,11 @@ class Graph:
 def exact_rows(
     subject: Subject, passage: Sequence[int], skip: int, target: int, first: int = 0
 ) -> Iterator[Tensor]:
-    """One passage's J from row `first` on, a few rows at a time: [layers, rows, d]."""
+    """One passage's J from row `first` on, a few rows a worker in turn: [layers, rows, d]."""
     copies = min(subject.width, max(1, _TOKENS_A_PASS // len(passage)))
     graph = Graph(subject, Prompts.of([passage] * copies, skip), target)
-    for start in range(first, subject.width, copies):
-        rows = torch.arange(start, start + copies) % subject.width
+    team = workers.current()
+    for start in range(first, subject.width, copies * team.size):
+        rows = (start + team.rank * copies + torch.arange(copies)) % subject.width
         directions = torch.nn.functional.one_hot(rows, subject.width).float()
-        yield graph.pull(directions)[:, : subject.width - start]
+        yield torch.cat(team.gather(graph.pull(directions)), 1)[:, : subject.width - start]

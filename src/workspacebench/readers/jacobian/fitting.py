@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from workspacebench.core import workers
 from workspacebench.core.errors import InputError
 from workspacebench.core.seeds import digest, seed_for
 from workspacebench.readers.base import Settings
@@ -93,7 +95,8 @@ class _Fit:
         self.subject, self.options, self.resume = subject, options, resume
         self.target = options.target_in(subject)
         self.chain = Chain(subject, self.target, rules)
-        self.sums = _Sums(**(resume.load() or {}))
+        self.workers = workers.current()
+        self.sums = _Sums(**(self.workers.agreed(resume.load) or {}))
         self.corrected = options.estimator == "corrected"
 
     def _one_product(self, passage: Passage) -> Tensor:
@@ -101,7 +104,8 @@ class _Fit:
         return product(sums, 1, self.subject.device)
 
     def save(self) -> None:
-        self.resume.save(vars(self.sums))
+        if self.workers.first:
+            self.resume.save(vars(self.sums))
 
     def add_chained(self, passages: Sequence[Passage], budget: Budget) -> None:
         sums, most = self.sums, max(1, _BATCH_TOKENS // self.options.tokens)
@@ -115,9 +119,11 @@ class _Fit:
                 else:
                     prompts = Prompts.of(batch, self.options.skip)
                     _add(sums.chained, self.chain.sums(prompts, advance))
-                sums.n_chained, sums.methods = sums.n_chained + len(batch), self.chain.methods
+                sums.n_chained += len(batch)
+                methods = map(Counter, self.workers.gather(self.chain.methods))
+                sums.methods = dict(sorted(sum(methods, Counter[str]()).items()))
                 affordable = budget.left * len(batch) / (time.monotonic() - began)
-                rows = int(min(1 if self.corrected else most, affordable))
+                rows = self.workers.sent(int(min(1 if self.corrected else most, affordable)))
                 if self.resume.due:
                     self.save()
 
@@ -134,7 +140,7 @@ class _Fit:
                     if self.resume.due:
                         self.save()
                     took, began = time.monotonic() - began, time.monotonic()
-                    if not budget.allows(took):
+                    if not self.workers.sent(budget.allows(took)):
                         return
                 jacobian, sums.rows, done = torch.cat(sums.rows, 1), [], 0
                 _add(sums.exact, [jacobian - (self._one_product(passage) if self.corrected else 0)])
@@ -203,6 +209,8 @@ def fit_jacobians(
             fit.add_chained(train, work.part(0.3) if exact else work)
         if exact:
             fit.add_exact(exact, work)
+        if not fit.workers.first:
+            return {}
         estimator, jacobians, count = fit.estimate()
         quality = fit.held_out(jacobians, held_out, settings.seed, budget) if held_out else None
     facts = {"estimator": estimator, "target_layer": target, "skip_first": options.skip}
