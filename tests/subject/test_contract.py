@@ -42,6 +42,18 @@ def test_batched_cached_capture_equals_a_plain_pass(architecture):
 
 
 @every_architecture
+def test_a_prefix_that_is_built_on_a_kept_one_equals_one_read_whole(architecture):
+    subject, read = tiny.subject(architecture), []
+    passes, plain = Passes(subject, builds_on_prefixes=True), Passes(subject)
+    for middle in ((50, 51, 52), (50, 53), (50,), (50, 51, 52, 54)):
+        request = Request((*FIRST, *middle, 60), shared=len(FIRST) + len(middle))
+        with subject.hooked({0: lambda hidden: read.append(hidden.shape[1])}):
+            ours = passes.residuals([request], [3])
+        torch.testing.assert_close(ours, plain.residuals([request], [3]), atol=1e-4, rtol=0)
+    assert read[::2] == ([15, 1, 1, 1] if passes.pads_anywhere else [15, 14, 13, 16])
+
+
+@every_architecture
 @pytest.mark.parametrize("cached", [True, False])
 def test_batched_greedy_decoding_equals_one_token_at_a_time(architecture, cached):
     subject = tiny.subject(architecture)

@@ -60,7 +60,7 @@ class _Local:
     def _passes(self) -> "Passes":
         from workspacebench.subject.passes import Passes
 
-        return Passes(self._subject)
+        return Passes(self._subject, builds_on_prefixes=True)
 
     def complete(self, system: str, user: str, schema: Mapping[str, Any]) -> dict[str, Any] | None:
         from workspacebench.judges.hosted.client import parsed

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import groupby, takewhile
+from operator import eq
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers.cache_utils import Cache, DynamicCache, DynamicLayer
+from transformers.cache_utils import Cache, DynamicLayer
 
+from workspacebench.subject.caches import lent
 from workspacebench.subject.memory import Halving
 from workspacebench.subject.model import BlockHook, Subject
 
@@ -56,8 +58,10 @@ class _DeepEnough(Exception):
 class Passes:
     """Runs requests for one stage of work. Its prefixes go stale if the weights change."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, builds_on_prefixes: bool = False) -> None:
         self.subject = subject
+        self._builds_on_prefixes = builds_on_prefixes
+        """Start a new prefix from a kept one. Its rounding then depends on what came before."""
         self.batch_tokens = 1024 if subject.device.type == "cpu" else 8192
         self.batch_rows = 32 if subject.device.type == "cpu" else 128
         self.halving = Halving()
@@ -98,13 +102,24 @@ class Passes:
     @torch.no_grad()
     def _prefix(self, ids: tuple[int, ...]) -> Cache:
         if ids not in self._prefixes:
-            tokens = torch.tensor([ids], device=self.subject.device)
-            output = self.subject.decoder(input_ids=tokens, use_cache=True)
+            known, cache = self._begun(ids)
+            tokens = torch.tensor([ids[known:]], device=self.subject.device)
+            so_far = {"cache": cache} if known else {}
+            output = self.subject.decoder(input_ids=tokens, use_cache=True, **so_far)
             self._prefixes[ids] = output.cache
         self._prefixes.move_to_end(ids)
         while len(self._prefixes) > 1 and sum(map(len, self._prefixes)) > _KEPT_PREFIX_TOKENS:
             self._prefixes.popitem(last=False)
         return self._prefixes[ids]
+
+    def _begun(self, ids: tuple[int, ...]) -> tuple[int, Cache | None]:
+        """The most leading tokens that a kept prefix has too, and a cache of just those."""
+        usable = self._prefixes if self._builds_on_prefixes and self.pads_anywhere else {}
+        common = {kept: sum(takewhile(bool, map(eq, kept, ids[:-1]))) for kept in usable}
+        if max(common.values(), default=0) < MIN_SHARED_TOKENS:
+            return 0, None
+        nearest = max(common, key=common.__getitem__)
+        return common[nearest], lent([(usable[nearest], 1)], common[nearest])
 
     def batches(self, requests: Sequence[Request], slack: float = 0.25) -> Iterator[list[int]]:
         """Indices of requests that can run together, with lengths within `slack` of each other."""
@@ -130,32 +145,20 @@ class Passes:
                 batch.append(index)
             yield batch
 
-    def start(self, prefixes: Sequence[tuple[int, ...]]) -> Batch:
-        """A batch whose rows have read `prefixes`."""
+    def start(self, prefixes: Sequence[tuple[int, ...]], once: bool = False) -> Batch:
+        """A batch whose rows have read `prefixes`. With `once`, it is fed a single time."""
         device, longest = self.subject.device, max(map(len, prefixes))
         mask = [[0] * (longest - len(prefix)) + [1] * len(prefix) for prefix in prefixes]
         cache: Cache | None = None
-        if longest and len(set(prefixes)) == 1:
+        if longest and self.pads_anywhere:
+            runs = [
+                (self._prefix(p) if p else None, len(list(run))) for p, run in groupby(prefixes)
+            ]
+            cache = lent(runs, longest, once)
+        elif longest:  # every row has the same one
             cache = copy.deepcopy(self._prefix(prefixes[0]))
             cache.reorder_cache(torch.zeros(len(prefixes), dtype=torch.long, device=device))  # type: ignore[arg-type]
-        elif longest:
-            cache = self._stacked(prefixes, longest)
         return Batch(cache, torch.tensor(mask, dtype=torch.long, device=device))
-
-    def _stacked(self, prefixes: Sequence[tuple[int, ...]], longest: int) -> Cache:
-        known: dict[tuple[int, ...], Any] = {p: self._prefix(p) for p in set(prefixes) if p}
-        stacked = DynamicCache()
-        for index, example in enumerate(next(iter(known.values())).layers):
-            keys, values = (  # [rows, heads, longest, d_head]
-                part.new_zeros(len(prefixes), part.shape[1], longest, part.shape[3])
-                for part in (example.keys, example.values)
-            )
-            for row, prefix in enumerate(prefixes):
-                if prefix:
-                    keys[row, :, -len(prefix) :] = known[prefix].layers[index].keys[0]
-                    values[row, :, -len(prefix) :] = known[prefix].layers[index].values[0]
-            stacked.update(keys, values, index)
-        return stacked
 
     def feed(self, batch: Batch, rows: Sequence[Sequence[int]], keep: bool) -> None:
         """Run new tokens, padded on the right, where a causal model cannot see the padding."""
@@ -216,7 +219,7 @@ class Passes:
 
         visited = {*layers, *(push.layer for request in requests for push in request.pushes)}
         hooks: dict[int, BlockHook] = {layer: partial(visit, layer) for layer in visited}
-        batch = self.start([r.ids[:cut] for r, cut in zip(requests, cuts, strict=True)])
+        batch = self.start([r.ids[:cut] for r, cut in zip(requests, cuts, strict=True)], once=True)
         with self.subject.hooked(hooks), suppress(_DeepEnough):
             self.feed(batch, [r.ids[cut:] for r, cut in zip(requests, cuts, strict=True)], False)
         cells = torch.stack([kept[layer] for layer in layers])
