@@ -54,6 +54,19 @@ def test_the_bank_is_of_the_hardest_rung_that_the_model_can_do(rates, rung):
     assert rungs(filled(chains(), at_rates(rates))) == {rung: 40}
 
 
+@pytest.mark.parametrize(("lucky", "rung"), [(1, 3), (0, 1)])
+def test_one_pass_in_the_probe_earns_a_rung_more_tries(lucky, rung):
+    seen = []
+
+    def passes(item):
+        if item.rung != 3 or "rendering" in item.notes:
+            return item.rung == 1
+        seen.append(item)
+        return not lucky < len(seen) <= tiers.PROBE
+
+    assert rungs(filled(ladder(r3=60, r1=60), passes)) == {rung: 40}
+
+
 def test_easier_rungs_are_not_tried_when_a_hard_one_will_do():
     assert {c.way.rung for c in filled(chains(), at_rates({1: 1, 3: 0.5})).tried} == {3}
 

@@ -18,10 +18,15 @@ def _promise(source: Source) -> float:
     return (source.passed + 1 / source.way.rung) / (source.tried + PROBE / 2)
 
 
+def _is_within_reach(source: Source) -> bool:
+    """Or short of it by under a standard error, so that an unlucky probe does not end a rung."""
+    return source.passed + math.sqrt(source.passed) >= WITHIN_REACH * source.tried
+
+
 def _next(pool: Pool, sources: Sequence[Source]) -> Source | None:
     """The hardest that is within reach, once every harder one has been probed."""
     live = [source for source in sources if pool.wanted_at(source.way.rung) and source.is_open]
-    reached = [source for source in live if source.is_probed and source.share >= WITHIN_REACH]
+    reached = [source for source in live if source.is_probed and _is_within_reach(source)]
     best = max(reached, key=lambda source: (source.way.rung, _promise(source)), default=None)
     harder = [s for s in live if not s.is_probed and (not best or s.way.rung > best.way.rung)]
     if harder:
