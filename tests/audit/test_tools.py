@@ -15,12 +15,12 @@ from workspacebench.scoring.exam import Exam
 from workspacebench.text.mentions import overlap
 
 
-def call(positions, layers="", tool="read", size=10, readout=None):
+def call(positions, layers="", tool="read", size=10, readout=None, most=6):
     def read(positions, layers):
         cells = ((at, layer) for at in positions for layer in layers)
         return {cell: readout or Readout(tokens=(f" {cell[0]}/{cell[1]}",)) for cell in cells}
 
-    tools = Tools(tuple(f"t{at}" for at in range(size)), (size - 1,), (4, 8, 9), 12, 6, read)
+    tools = Tools(tuple(f"t{at}" for at in range(size)), (size - 1,), (4, 8, 9), 12, most, read)
     return tools.call(Step(tool=tool, positions=positions, layers=layers))
 
 
@@ -48,12 +48,21 @@ def test_the_cells_that_were_asked_for_are_read(positions, layers, cells):
         ("the last", "4", 'cannot read "the last" in `positions`'),
         ("1", "5", "the reader cannot read layer 5; it has 4, 8-9"),
         ("1", "4,,8", 'cannot read "" in `layers`'),
-        ("all", "4", "that is 10 cells (positions times layers), and one call may read 6"),
     ],
 )
 def test_a_bad_call_says_how_to_mend_it(positions, layers, message):
     step = call(positions, layers)
     assert message in step.error and not step.result and not step.cells
+
+
+def test_a_call_for_too_many_cells_gets_the_last_positions_and_is_told_so():
+    step = call("all", "all", most=7)
+    assert [line for line in step.result if "token" in line] == [
+        'position 8, token "t8"',
+        'position 9, token "t9"',
+    ]
+    assert step.cells == 6 and "That was 30 cells, and a call may read 7" in step.result[-1]
+    assert "that is 3 layers, and one call may read 2 cells" in call("1", "all", most=2).error
 
 
 @given(*[st.text() | st.text("0123456789-,. ")] * 2)

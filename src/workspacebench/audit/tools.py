@@ -15,6 +15,7 @@ MOST_CHARS = 600
 """Of one cell's readout, so that a talkative reader cannot fill the auditor's context."""
 _RANGE = re.compile(r"(-?[0-9]{1,9})(?:\s*(?:-|\.\.|to)\s*(-?[0-9]{1,9}))?")
 _EVERY = ("", "all")
+_CUT = "That was {asked} cells, and a call may read {most}, so these are only the last positions."
 
 Read = Callable[[Sequence[int], Sequence[int]], Mapping[tuple[int, int], Readout]]
 """(positions, layers) -> readouts by (position, layer)."""
@@ -80,11 +81,10 @@ class Tools:
             if step.tool == "list_tokens":
                 return step.model_copy(update={"result": self._listed(positions)})
             layers = self._layers(step.layers)
-            outcome = {
-                "result": self._read(positions, layers),
-                "cells": len(positions) * len(layers),
-            }
-            return step.model_copy(update=outcome)
+            read = self._affordable(positions, layers)
+            cut = _CUT.format(asked=len(positions) * len(layers), most=self.most_cells)
+            result = self._read(read, layers) + (cut,) * (len(read) < len(positions))
+            return step.model_copy(update={"result": result, "cells": len(read) * len(layers)})
         except _BadCall as error:
             return step.model_copy(update={"error": str(error)})
 
@@ -117,12 +117,15 @@ class Tools:
         cut = f"These are the last {MOST_LISTED}. Give `positions` to list others."
         return (listing, cut) if len(positions) > MOST_LISTED else (listing,)
 
-    def _read(self, positions: Sequence[int], layers: Sequence[int]) -> tuple[str, ...]:
-        if (cells := len(positions) * len(layers)) > self.most_cells:
+    def _affordable(self, positions: Sequence[int], layers: Sequence[int]) -> Sequence[int]:
+        if len(layers) > self.most_cells:
             raise _BadCall(
-                f"that is {cells} cells (positions times layers), and one call may read"
-                f" {self.most_cells}; ask for fewer"
+                f"that is {len(layers)} layers, and one call may read {self.most_cells} cells"
+                " (positions times layers); ask for fewer"
             )
+        return positions[-(self.most_cells // len(layers)) :]
+
+    def _read(self, positions: Sequence[int], layers: Sequence[int]) -> tuple[str, ...]:
         readouts, lines = self.read(positions, layers), []
         for at in positions:
             lines.append(f"position {at}, token {quoted(self.tokens[at])}")
