@@ -1,7 +1,6 @@
 """What a reader is given, and what it gives back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
@@ -20,8 +19,7 @@ class Readout(NamedTuple):
         return self.samples or self.tokens or ()
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(NamedTuple):
     """One line of a readouts file: a cell, and its readout."""
 
     id: str

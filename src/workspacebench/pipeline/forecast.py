@@ -15,7 +15,7 @@ from workspacebench.core.items import Item
 from workspacebench.core.readouts import Readout, Row
 from workspacebench.core.runs import Decision, GatedFamily
 from workspacebench.judges.hosted.limits import Usage
-from workspacebench.judges.opening import Judges
+from workspacebench.judges.opening import OFFLINE, Judges
 from workspacebench.pipeline import plan, rollouts, tiers
 from workspacebench.pipeline.floors import sample_of, score_floors
 from workspacebench.pipeline.gate import CONTINUATION_TOKENS
@@ -106,7 +106,7 @@ def _made_up(grid: plan.Grid, items: Sequence[Item], prose: bool) -> Sheet:
 def _judging(gated: GatedFamily, grid: plan.Grid, prose: bool, settings: RunSettings) -> Usage:
     """Counted by a dry run on a sample of the items."""
     kind = gated.family.rule.kind
-    if settings.judging.judge in ("match", "local") or (kind == "precision" and not prose):
+    if settings.judging.judge in OFFLINE or (kind == "precision" and not prose):
         return Usage()
     items = sample_of([decision.item for decision in gated.kept])
     exam = replace(exam_of(gated, _made_up(grid, items, False)), items=items)

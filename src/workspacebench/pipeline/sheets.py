@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from workspacebench.core.errors import InputError, nearest
@@ -119,7 +119,7 @@ def _planned(row: Row, expected: Expected) -> Row | None:
     length = len(expected.tokens.get(row.id, ()))
     other_end = row.pos + (length if row.pos < 0 else -length)
     same = other_end in planned and (other_end < 0) != (row.pos < 0)
-    return replace(row, pos=other_end) if same else None
+    return row._replace(pos=other_end) if same else None
 
 
 def _check_token(row: Row, expected: Expected, path: Path, line: int) -> None:
@@ -169,7 +169,7 @@ def _cells(
 def _lines_of(given: Gathered, id: str, spellings: Iterable[str]) -> Iterator[Line]:
     for written in spellings:
         lines = given.lines[written]
-        yield from lines if written == id else ((n, replace(row, id=id)) for n, row in lines)
+        yield from lines if written == id else ((n, row._replace(id=id)) for n, row in lines)
 
 
 def hand_in(given: Gathered, exam: Exam, expected: Expected, allow_missing: bool = False) -> Handed:
