@@ -136,3 +136,18 @@ def test_a_public_bank_is_run_as_it_stands(public_banks, model):
         "run", "--model", model, "--reader", "logit", "--bank", bank, "--no-gate", "--out", "o"
     )
     assert results_in(Path("o/scores/logit/poetry"))["n_items"] == 100
+
+
+def test_a_run_of_your_own_family_is_judged_again_by_its_file(model):
+    Path("file.toml").write_text('name = "mine"\n')
+    items = [
+        {"id": f"i{n}", "text": f"Item {n} is", "units": [{"forms": [w]}]}
+        for n, w in enumerate(["iron", "river"])
+    ]
+    write_lines(Path("file.jsonl"), items)
+    given = ["--judge", "match", "--no-floors"]
+    run = ["--model", model, "--reader", "logit", "--families", "file.toml", "--no-gate"]
+    succeeds("run", *run, *given, "--out", "run")
+    readouts = ["--readouts", "run/readouts/logit/mine.jsonl", "--out", "again"]
+    succeeds("judge", "--family", "file.toml", "--bank", "run", *readouts, *given)
+    assert results_in(Path("again"))["rows"] == results_in(Path("run/scores/logit/mine"))["rows"]

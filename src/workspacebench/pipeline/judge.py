@@ -116,9 +116,15 @@ def _is_gate_file(path: Path) -> bool:
     return isinstance(first, dict) and {"header", "kept"} <= first.keys()
 
 
+def _family_name(family: str) -> str:
+    """Of a name in any spelling, or of the path of a declaration."""
+    own = catalog.is_declaration(family)
+    return catalog.load_family(family).family.name if own else catalog.plain_name(family)
+
+
 def _gate_file(given: Submission) -> Path | None:
     """`--bank` may be a run folder or one of its gate files. A run's own readouts imply theirs."""
-    name = catalog.plain_name(given.family or given.readouts.name.partition(".")[0])
+    name = _family_name(given.family or given.readouts.name.partition(".")[0])
     if given.bank and not (given.bank / "run.json").exists():
         return given.bank if _is_gate_file(given.bank) else None
     above = given.readouts.absolute().parents
@@ -189,7 +195,7 @@ def judge_file(given: Submission, judges: Judges, floors: bool, out: Path | None
     if gate := _gate_file(given):
         logger.info("Scoring the items that %s keeps", gate)
         gated = read_gate(gate)
-        if given.family and catalog.plain_name(given.family) != gated.family.name:
+        if given.family and _family_name(given.family) != gated.family.name:
             raise InputError(f"{gate}: it is of {gated.family.name}, not of {given.family}")
         context = _context(RunFolder(gate.absolute().parents[1]), gated.family.name)
     else:
