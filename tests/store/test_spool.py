@@ -5,6 +5,7 @@ import random
 import pytest
 from marking import Literal, exam_of, sheet_of, the_answer
 
+from workspacebench.core.readouts import Readout, Row
 from workspacebench.core.results import Config
 from workspacebench.pipeline.score import score
 from workspacebench.pipeline.sheets import Expected, Gathered, hand_in
@@ -15,10 +16,13 @@ from workspacebench.store import spool
 def test_lists_come_back_whole_and_in_order(monkeypatch):
     monkeypatch.setattr(spool, "HELD", 20)
     spooled = spool.Spool()
-    for number in range(100):
-        spooled.add(str(number % 7), number)
-        assert spooled["0"] == list(range(0, number + 1, 7))
-    assert dict(spooled) == {str(key): list(range(key, 100, 7)) for key in range(7)}
+    readouts = [Readout(samples=("a \ud800",)), Readout(tokens=("b", "c"), scores=(0.5, 0.1))]
+    lines = [(n, Row("id", n, -n, readouts[n % 2], "t" if n % 3 else None)) for n in range(100)]
+    for number, line in enumerate(lines):
+        spooled.add(str(number % 7), line)
+        assert spooled["0"] == lines[: number + 1 : 7]
+    assert dict(spooled) == {str(key): lines[key::7] for key in range(7)}
+    assert spooled["1"][0][1].readout.texts == ("b", "c")
     assert sum(map(len, spooled._held.values())) <= 2 and "7" not in spooled
 
 

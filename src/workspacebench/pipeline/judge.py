@@ -16,11 +16,12 @@ from workspacebench.families import catalog, published
 from workspacebench.judges.match import MatchJudge
 from workspacebench.judges.opening import Judges
 from workspacebench.pipeline.score import score
-from workspacebench.pipeline.sheets import Expected, Gathered, Line, hand_in
+from workspacebench.pipeline.sheets import Expected, Gathered, hand_in
 from workspacebench.scoring.exam import Exam, Sheet
 from workspacebench.store.files import read_records
 from workspacebench.store.readouts import read_rows, write_rows
 from workspacebench.store.runs import RunFolder, read_gate, read_stamp, write_gate, write_results
+from workspacebench.store.spool import Line
 
 logger = logging.getLogger(__name__)
 _PRODUCED_FLOORS: tuple[FloorName, ...] = ("prompt_only", "final_layer")

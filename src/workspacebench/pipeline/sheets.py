@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,12 +10,11 @@ from pathlib import Path
 from workspacebench.core.errors import InputError, nearest
 from workspacebench.core.readouts import Row
 from workspacebench.scoring.exam import Exam, Sheet
-from workspacebench.store.spool import Spool
+from workspacebench.store.spool import Derived, Line, Spool
 from workspacebench.text.spelling import readable
 
 logger = logging.getLogger(__name__)
 _SHOWN = 5
-Line = tuple[int, Row]
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,11 @@ class Gathered:
     """A file's rows with their line numbers, by id as it is written there."""
 
     def __init__(self, path: Path, lines: Iterable[Line]) -> None:
-        self.path, spool = path, Spool[Line]()
-        self.layers: dict[str, set[int]] = {}
+        self.path, spool = path, Spool()
+        self.layers = defaultdict[str, set[int]](set)
         for line in lines:
             spool.add(line[1].id, line)
-            self.layers.setdefault(line[1].id, set()).add(line[1].layer)
+            self.layers[line[1].id].add(line[1].layer)
         self.lines: Mapping[str, Sequence[Line]] = spool
 
 
@@ -178,12 +177,16 @@ def hand_in(given: Gathered, exam: Exam, expected: Expected, allow_missing: bool
     if exam.items and not any(spellings.values()):
         raise InputError(f"{path}: no row is for an item of {exam.family.name}")
     layers = expected.layers or _shared_layers(given, spellings)
-    sheet, wanted, missing = Spool[Row](), 0, {}
+    mended, holders, wanted, missing = Spool(), {}, 0, {}
     for id, written in spellings.items():
         own = (expected.own_layer[id],) if id in expected.own_layer else layers
-        cells = _cells(_lines_of(given, id, written), own, expected, skips)
-        for _, row in cells:
-            sheet.add(id, row)
+        lines = list(_lines_of(given, id, written))
+        cells = _cells(lines, own, expected, skips)
+        as_given = written == [id] and cells == lines  # these need no second copy
+        for line in () if as_given else cells:
+            mended.add(id, line)
+        if cells:
+            holders[id] = given.lines if as_given else mended
         wanted += (count := _positions(id, cells, exam, expected, path) * len(own))
         if count > len(cells):
             missing[id] = count - len(cells)
@@ -193,6 +196,7 @@ def hand_in(given: Gathered, exam: Exam, expected: Expected, allow_missing: bool
             f"{path}: {sum(missing.values())} cells are missing, of {len(missing)} of the"
             f" {len(spellings)} items: {_names(missing)}; --allow-missing scores them as misses"
         )
+    sheet = Derived(holders, lambda id: [row for _, row in holders[id][id]])
     return Handed(sheet, layers, wanted, missing, skipped)
 
 

@@ -1,8 +1,8 @@
 """Readouts gathered into passages: the text that one question to a judge covers."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from itertools import chain
+from typing import NamedTuple
 
 from workspacebench.core.family import Rule
 from workspacebench.core.judging import Judge, Question
@@ -17,8 +17,7 @@ ROWS_AT_ONCE = 20_000
 """Whole items are judged until they have so many rows, and then their text is let go."""
 
 
-@dataclass(frozen=True, slots=True)
-class Passage:
+class Passage(NamedTuple):
     texts: tuple[str, ...]
     bag: bool
     cells: tuple[tuple[int, int], ...]
@@ -118,11 +117,11 @@ def _summarized(
         if not cell.bag:
             return cell
         if (summary := next(summaries)) is None:
-            return replace(cell, lost=True)
+            return cell._replace(lost=True)
         if not summary.text.strip():
             return cell
         bag = cell.texts if rule.kind == "regex" else ()  # there, either of the two may match
-        return replace(cell, texts=(*bag, summary.text), bag=False)
+        return cell._replace(texts=(*bag, summary.text), bag=False)
 
     return {id: [(row, rewritten(cell)) for row, cell in each] for id, each in cells.items()}
 
@@ -133,7 +132,7 @@ def _scoped(rule: Rule, cells: Sequence[Passage]) -> Iterator[Passage]:
         if cell.lost or rule.scope == "cell" or (rule.scope == "sample" and cell.bag):
             yield cell
         elif rule.scope == "sample":
-            yield from (replace(cell, texts=(text,)) for text in cell.texts)
+            yield from (cell._replace(texts=(text,)) for text in cell.texts)
         else:
             together.setdefault(cell.layer if rule.scope == "layer" else None, []).append(cell)
     for group in together.values():

@@ -10,6 +10,9 @@ from workspacebench.core.readouts import Readout, Row
 from workspacebench.store.files import read_records, write_jsonl
 from workspacebench.text.spelling import readable
 
+_CELL = ("id", "layer", "pos")
+_TEXT, _FLOAT = frozenset({str}), frozenset({float})
+
 
 def read_rows(path: Path) -> Iterator[tuple[int, Row]]:
     """Each row with its line. A row that is malformed, or of the other kind, is an error."""
@@ -32,11 +35,11 @@ def read_rows(path: Path) -> Iterator[tuple[int, Row]]:
 def _row(record: Any) -> Row:
     if not isinstance(record, dict):
         raise ValueError("expected a JSON object with `id`, `layer`, `pos` and the readout")
-    if not {"id", "layer", "pos"} <= record.keys():
-        record = {name.strip().lower(): value for name, value in record.items()}
-    for name in ("id", "layer", "pos"):
-        if record.get(name) is None:
-            raise ValueError(f"field `{name}` is missing")
+    if None in map(record.get, _CELL):
+        if not all(name in record for name in _CELL):
+            record = {name.strip().lower(): value for name, value in record.items()}
+        if missing := [name for name in _CELL if record.get(name) is None]:
+            raise ValueError(f"field `{missing[0]}` is missing")
     if type(record["id"]) not in (str, int):
         raise ValueError("field `id` is not text")
     token = record.get("token")
@@ -73,7 +76,7 @@ def _texts(value: Any, name: str) -> tuple[str, ...]:
         return (value,)
     if not isinstance(value, list):
         raise ValueError(f"field `{name}` is not a list of strings")
-    for index, text in enumerate(value) if set(map(type, value)) != {str} else ():
+    for index, text in enumerate(value) if not _TEXT.issuperset(map(type, value)) else ():
         if not isinstance(text, str):
             found = "null" if text is None else f"a {type(text).__name__}"
             raise ValueError(f"field `{name}`: entry {index} is {found}, not text")
@@ -81,7 +84,7 @@ def _texts(value: Any, name: str) -> tuple[str, ...]:
 
 
 def _readout(record: dict[str, Any]) -> Readout:
-    samples, tokens, scores = (record.get(name) for name in ("samples", "tokens", "scores"))
+    samples, tokens, scores = record.get("samples"), record.get("tokens"), record.get("scores")
     if (samples is None) == (tokens is None):
         found = "both are null or missing" if samples is None else "it has both"
         raise ValueError(f"a row needs exactly one of `samples` and `tokens`; {found}")
@@ -92,9 +95,9 @@ def _readout(record: dict[str, Any]) -> Readout:
         return Readout(tokens=tokens)
     if not isinstance(scores, list) or len(scores) != len(tokens):
         raise ValueError(f"field `scores` is not a list of {len(tokens)} numbers, one a token")
-    if set(map(type, scores)) != {float} or not math.isfinite(sum(scores)):
+    if not _FLOAT.issuperset(map(type, scores)) or not math.isfinite(sum(scores)):
         scores = [_finite(score, "scores") for score in scores]
-    return Readout(tokens=tokens, scores=tuple(scores))
+    return Readout(None, tokens, tuple(scores))
 
 
 def dump_row(row: Row) -> dict[str, Any]:

@@ -1,27 +1,49 @@
-"""Lists by key that need not fit in memory."""
+"""Rows by key that need not fit in memory."""
 
+import marshal
 import os
-import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from typing import IO, TypeVar
 
+from workspacebench.core.readouts import Readout, Row
+
 T = TypeVar("T")
+Line = tuple[int, Row]
+"""A row, and its line in the file."""
 HELD = 120_000
 """Entries in memory. At about 1.5 kB a row of ten tokens, that is under 200 MB."""
 
 
-class Spool(Mapping[str, list[T]]):
+def _packed(lines: list[Line]) -> bytes:
+    """As columns of plain values, since pickling tuples with names costs more than parsing JSON."""
+    numbers, rows = zip(*lines, strict=True)
+    ids, layers, positions, readouts, tokens = zip(*rows, strict=True)
+    return marshal.dumps((numbers, ids, layers, positions, list(map(tuple, readouts)), tokens))
+
+
+def _unpacked(packed: bytes) -> Iterator[Line]:
+    numbers, ids, layers, positions, readouts, tokens = marshal.loads(packed)
+    readouts = map(partial(tuple.__new__, Readout), readouts)
+    rows = map(
+        partial(tuple.__new__, Row), zip(ids, layers, positions, readouts, tokens, strict=True)
+    )
+    return zip(numbers, rows, strict=True)
+
+
+class Spool(Mapping[str, list[Line]]):
     """What does not fit in memory waits in a nameless temporary file, which only it can read."""
 
     def __init__(self) -> None:
-        self._held: dict[str, list[T]] = {}
-        self._offsets: dict[str, list[int]] = {}
+        self._held: dict[str, list[Line]] = {}
+        self._spans: dict[str, list[tuple[int, int]]] = {}
+        """(offset, size) in the file."""
         self._count = 0
         self._file: IO[bytes] | None = None
 
-    def add(self, key: str, value: T) -> None:
+    def add(self, key: str, value: Line) -> None:
         self._held.setdefault(key, []).append(value)
         self._count += 1
         # Once some have gone to disk, holding many of the rest would save little time.
@@ -34,17 +56,17 @@ class Spool(Mapping[str, list[T]]):
             weakref.finalize(self, self._file.close)
         for key, values in self._held.items():
             if values:
-                self._offsets.setdefault(key, []).append(self._file.seek(0, os.SEEK_END))
-                pickle.dump(values, self._file, pickle.HIGHEST_PROTOCOL)
+                span = self._file.seek(0, os.SEEK_END), self._file.write(_packed(values))
+                self._spans.setdefault(key, []).append(span)
                 values.clear()
         self._count = 0
 
-    def __getitem__(self, key: str) -> list[T]:
-        values: list[T] = []
-        for offset in self._offsets.get(key, ()):
+    def __getitem__(self, key: str) -> list[Line]:
+        values: list[Line] = []
+        for offset, size in self._spans.get(key, ()):
             assert self._file
             self._file.seek(offset)
-            values += pickle.load(self._file)
+            values += _unpacked(self._file.read(size))
         return values + self._held[key]
 
     def __contains__(self, key: object) -> bool:
