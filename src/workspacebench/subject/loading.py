@@ -129,7 +129,7 @@ def load_subject(name: str, device: str = "auto", dtype: str = "auto") -> Subjec
     logger.info("Loading %s on %s in %s", name, place, str(precision).removeprefix("torch."))
     try:
         model, report = auto.from_pretrained(
-            name, dtype=precision, output_loading_info=True, **placed
+            name, dtype=precision, output_loading_info=True, use_kernels=False, **placed
         )
     except Exception as error:  # each weight format has its own errors, with no common base
         raise InputError(f"{name}: cannot load its weights: {_first_line(error)}") from error
@@ -141,8 +141,25 @@ def load_subject(name: str, device: str = "auto", dtype: str = "auto") -> Subjec
 
 
 @contextmanager
+def _without_kernels(model: Any) -> Iterator[None]:
+    """By default, transformers swaps a GPU model's norms and activations for kernels from the Hub.
+
+    A kernel for inference need have no backward pass, and a Jacobian would then lack its paths.
+    """
+    models = (part for part in model.modules() if getattr(part, "use_kernels", False))
+    swapped = [(part, part.kernels_mode) for part in models]
+    try:
+        for part, _ in swapped:
+            part.reset_kernels()
+        yield
+    finally:
+        for part, mode in swapped:
+            part.set_use_kernels(True, mode=mode)
+
+
+@contextmanager
 def borrowed(model: Any, tokenizer: Any = None) -> Iterator[Subject]:
-    """A model that the caller loaded: frozen and in eval mode, and then put back as it was."""
+    """A model that the caller loaded: frozen, in eval mode and in plain torch, and then put back."""
     if not all(hasattr(model, name) for name in ("config", "get_output_embeddings")):
         raise InputError(
             f"a model is a name, a folder or a loaded model, not {type(model).__name__}"
@@ -152,8 +169,9 @@ def borrowed(model: Any, tokenizer: Any = None) -> Iterator[Subject]:
     modes = [(module, module.training) for module in model.modules()]
     learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
     try:
-        model.eval().requires_grad_(False)
-        yield Subject(model, tokenizer or load_tokenizer(model.config.name_or_path))
+        with _without_kernels(model):
+            model.eval().requires_grad_(False)
+            yield Subject(model, tokenizer or load_tokenizer(model.config.name_or_path))
     finally:
         for module, training in modes:
             module.training = training
