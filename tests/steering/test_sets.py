@@ -28,6 +28,8 @@ def test_built_in_sets_belong_to_a_family_and_share_no_id_with_its_items(family)
 
 def test_the_arithmetic_is_right():
     steps = {" + 1 =": lambda n: n + 1, " * 2 =": lambda n: n * 2, " - 1 =": lambda n: n - 1}
+    steps |= {" add one:": steps[" + 1 ="], " double it:": steps[" * 2 ="]}
+    steps |= {" square it:": lambda n: n * n}
     for each in sets_for(load_family("chain_intermediates")):
         for concept in each.concepts:
             value = int(concept.name)
@@ -61,4 +63,4 @@ def test_a_faulty_file_is_refused_with_its_cause(tmp_path, old, new, cause):
 
 def test_steering_a_family_with_no_clues_is_refused_before_the_model_loads(tmp_path, capsys):
     assert main(["run", "--model", str(tmp_path), "--families", "poetry", "--steer"]) == 2
-    assert "--steer needs a family with clue sets: chain_intermediates" in capsys.readouterr().err
+    assert "--steer needs a family with clue sets: association, chain" in capsys.readouterr().err
