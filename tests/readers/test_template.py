@@ -187,6 +187,16 @@ def test_a_fit_out_of_time_is_usable_and_resumes_to_the_whole_fit(corpus, fitted
     torch.testing.assert_close(stored(tmp_path), stored(fitted[0]), rtol=2e-2, atol=1e-3)
 
 
+def test_no_time_to_choose_the_words_leaves_a_fit_incomplete(corpus, fitted, tmp_path, monkeypatch):
+    part = Budget.part
+    monkeypatch.setattr(
+        Budget, "part", lambda self, share: part(self, share if share != 0.4 else 1e-9)
+    )
+    record = fit_reader("template", tiny.subject(), tmp_path, settings(corpus, minutes=10))
+    assert record["corpus"] == fitted[1]["corpus"]
+    assert not record["complete"]
+
+
 def test_text_with_no_words_is_an_error(tmp_path):
     (tmp_path / "marks.txt").write_text("?! .. ;; " * 100)
     with pytest.raises(InputError, match=r"marks\.txt: the text has too few words"):

@@ -22,6 +22,16 @@ class Budget:
 
     def __init__(self, minutes: float | None) -> None:
         self._end = math.inf if minutes is None else time.monotonic() + 60 * minutes
+        self._parts: list[Budget] = []
+        self._ran_out = False
+
+    def give_up(self) -> None:
+        """Work is being left undone for want of time."""
+        self._ran_out = True
+
+    @property
+    def ran_out(self) -> bool:
+        return self._ran_out or any(part.ran_out for part in self._parts)
 
     @property
     def left(self) -> float:
@@ -33,7 +43,8 @@ class Budget:
 
     def part(self, fraction: float) -> "Budget":
         """A nearer deadline, for a stage that may take this share of what is left."""
-        return Budget(self.left * fraction / 60)
+        self._parts.append(Budget(self.left * fraction / 60))
+        return self._parts[-1]
 
     @contextmanager
     def stage(self, description: str, total: float) -> Iterator[Advance]:

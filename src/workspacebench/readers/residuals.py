@@ -57,7 +57,8 @@ def steps(
             began, end = time.monotonic(), min(first + size, stop)
             yield first, end
             advance(end - first)
-            if not budget.allows(time.monotonic() - began):
+            if end < stop and not budget.allows(time.monotonic() - began):
+                budget.give_up()
                 return
 
 

@@ -200,7 +200,7 @@ def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
     budget, layers = Budget(settings.minutes), settings.layers_of(subject.depth)
     expected = options.estimator == "expected"
     corpus = options.corpus(subject, settings, budget.part(0.35 if expected else 0.7))
-    terms = _choose_terms(subject, corpus.train, options, budget.part(0.4))
+    terms = _choose_terms(subject, corpus.train, options, choosing := budget.part(0.4))
     tally, train = _Tally(subject, layers, terms, expected), corpus.train
     resume = Resume(out, digest(subject.fingerprint, corpus.source, layers, options.estimator))
     if (state := resume.load()) and state["passages"] <= len(train):
@@ -219,12 +219,12 @@ def fit(subject: Subject, out: Path, settings: Settings) -> dict[str, Any]:
     templates, reports = _solve(tally, kept, halves, options.ridge, budget)
     tensors = {"templates": templates, "mean": tally.moments.mean("x").cpu()}
     save(out, subject, options, layers, [terms[term] for term in chosen], tensors)
-    complete = not corpus.cut_short and tally.passages == len(train)
-    if complete:
+    all_read = not corpus.cut_short and tally.passages == len(train)
+    if all_read:  # terms that a longer fit would add need the text read again
         resume.clear()
     return {
         "layers": layers,
-        "complete": complete,
+        "complete": all_read and not choosing.ran_out,
         "resumed": resume.resumed,
         "corpus": corpus.summary | {"passages_read": tally.passages},
         "words": sum(len(term) == 1 for term in chosen),
