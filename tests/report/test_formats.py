@@ -11,7 +11,7 @@ from report.synthetic import HOSTILE, hits, results, run, whole_run
 from rich.console import Console
 
 from workspacebench.core.errors import InputError
-from workspacebench.report import formats, terminal, writing
+from workspacebench.report import formats, matrix, terminal, writing
 from workspacebench.report.evaluation import Evaluation
 from workspacebench.report.formats import Cell, Table
 from workspacebench.report.wording import figure, printable
@@ -141,3 +141,10 @@ def test_the_summary_holds_the_scores_the_notes_and_the_command(tmp_path):
 def test_a_path_that_cannot_be_written_is_named(evaluation, tmp_path):
     with pytest.raises(InputError, match=f"cannot write {tmp_path}"):
         writing.write_summary(evaluation, tmp_path)
+
+
+def test_a_judge_whose_error_is_unknown_is_said_to_be(evaluation):
+    entry = next(e for e in evaluation.entries if e.results.numbers.extras.status == "measured")
+    assert entry.results.numbers.extras.judge_error is None
+    facts = {name.text: value.text for name, value in matrix.details(entry)[1][-1].rows}
+    assert facts["judge's error"].startswith("not measured")

@@ -129,6 +129,7 @@ def calibrate(
 def _calibrate_judge(rules: tuple[str, ...], dry_run: bool, judging: options.Judging) -> None:
     from workspacebench.families.catalog import built_in
     from workspacebench.judges import calibration
+    from workspacebench.judges.calibration.cases import TASKS
     from workspacebench.judges.opening import OFFLINE
 
     groups: dict[str, set[str]] = {}
@@ -137,12 +138,13 @@ def _calibrate_judge(rules: tuple[str, ...], dry_run: bool, judging: options.Jud
     if strangers := [rule for rule in rules if rule not in groups]:
         raise unknown("rule", strangers[0], groups)
     judges = judging.judges(dry_run=dry_run)
-    rows = []
+    rows, supported = [], False
     for rule in rules or groups:
         # `published` has two models, and the rubric rule goes to both.
         for each in dict.fromkeys(map(judges.for_group, sorted(groups[rule]))):
             if dry_run and judging.judge in OFFLINE:
                 continue
+            supported |= each.supports(TASKS[rule])
             for error in calibration.calibrate(each, [rule]).values():
                 passes = _rate(error.false_pass, error.false_pass_ci95, error.n_wrong)
                 fails = _rate(error.false_fail, error.false_fail_ci95, error.n_right)
@@ -150,6 +152,8 @@ def _calibrate_judge(rules: tuple[str, ...], dry_run: bool, judging: options.Jud
                 rows.append([rule + model, passes, fails, error.n_unjudged, "weak" * error.weak])
     if dry_run:
         emit(str(judges.estimate))
+    elif not rows and not supported:
+        raise InputError(f"the {judging.judge} judge does not support {', '.join(rules)}")
     elif not rows:
         raise StoppedEarly(f"{judging.judge} judged no case of {', '.join(rules) or 'any rule'}")
     else:
