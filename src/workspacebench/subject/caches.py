@@ -11,7 +11,7 @@ class _Lent(DynamicLayer):
     """Copies the rows' prefixes only when a pass reaches this layer, with the new tokens beside."""
 
     def __init__(self, prefixes: Sequence[tuple[Any, int]], length: int, once: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._prefixes, self._length, self._once = prefixes, length, once
 
     def get_seq_length(self) -> int:

@@ -159,7 +159,7 @@ def _without_kernels(model: Any) -> Iterator[None]:
 
 @contextmanager
 def borrowed(model: Any, tokenizer: Any = None) -> Iterator[Subject]:
-    """A model that the caller loaded: frozen, in eval mode and in plain torch, and then put back."""
+    """The caller's model: frozen, in eval mode and in plain torch, and then put back as it was."""
     if not all(hasattr(model, name) for name in ("config", "get_output_embeddings")):
         raise InputError(
             f"a model is a name, a folder or a loaded model, not {type(model).__name__}"
