@@ -35,6 +35,8 @@ STEPS = {
     "360M-prose": "--reader patchscopes --families multihop,typo,basic_readout_mt,typo_mt,"
     "multilingual_typo,conjunctive_association,relational_multihop",
     "1.7B-lenses": "--reader logit,jlens --families multihop,multilingual,poetry,typo",
+    "1.7B-prose": "--reader logit,jlens,patchscopes --families basic_readout_mt,typo_mt,"
+    "multilingual_typo,relational_multihop",
 }
 
 
