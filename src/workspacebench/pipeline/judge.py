@@ -1,8 +1,10 @@
 """Judging files: those of a run folder, or one that other code wrote. It needs no torch."""
 
+import gc
 import logging
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,6 +27,7 @@ from workspacebench.store.spool import Line
 
 logger = logging.getLogger(__name__)
 _PRODUCED_FLOORS: tuple[FloorName, ...] = ("prompt_only", "final_layer")
+_OBJECTS_A_COLLECTION = 100_000
 
 
 def _sheet(rows: Iterable[Row]) -> Sheet:
@@ -189,6 +192,18 @@ def _narrowed(gated: GatedFamily, given: Submission) -> GatedFamily:
     return gated.model_copy(update={"decisions": tuple(decisions)})
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Rows make no cycles, and at the usual pace the search for some takes a fifth of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_A_COLLECTION if usual[0] else 0)  # 0 is off
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_seldom()
 def judge_file(given: Submission, judges: Judges, floors: bool, out: Path | None) -> Results:
     """With `out`, the results are saved, beside the items and readouts that a report shows."""
     recorded: dict[tuple[str, int], str] = {}
