@@ -44,26 +44,37 @@ def _scores_agree(subject: Subject, jacobians: dict[str, Tensor]) -> tuple[str, 
 
 
 def _corrected(
-    layer: int, target: float, exact: Tensor, chained: Tensor, costs: tuple[float, float]
+    layer: int,
+    target: float,
+    exact: Tensor,
+    chained: Tensor,
+    pooled: Tensor,
+    costs: tuple[float, float],
 ) -> Line:
-    """`exact` and `chained` are [prompts, d, d]. A mean's squared error is variance over count,
-    so the time to reach any one error follows from each term's variance and its cost a prompt."""
+    """`exact` and `chained` are [prompts, d, d], and `pooled` is `chained` on the other prompts.
+
+    A mean's squared error is variance over count, so the time to reach any one error follows from
+    each term's variance and its cost a prompt.
+    """
     of_exact, of_chained, of_gap = (
         x.var(0).sum().item() for x in (exact, chained, exact - chained)
     )
     plain = of_exact * costs[0]
     best_split = (math.sqrt(of_gap * sum(costs)) + math.sqrt(of_chained * costs[1])) ** 2
-    half = len(exact) // 2
-    estimate = chained.mean(0) + (exact - chained)[:half].mean(0)
-    cosine = torch.cosine_similarity(estimate.flatten(), exact[half:].mean(0).flatten(), dim=0)
+    # So few prompts are a noisy reference, so the bar is what `exact` itself scores against them.
+    half, held = len(exact) // 2, len(exact) - len(exact) // 2
+    ours, theirs = (
+        torch.cosine_similarity(each.flatten(), exact[half:].mean(0).flatten(), dim=0).item()
+        for each in (pooled + (exact - chained)[:half].mean(0), exact[:half].mean(0))
+    )
     seconds = costs[0] * BASELINE_PROMPTS
     return speed_up(
         f"J-lens fit, `corrected`, layer {layer}",
         seconds * best_split / plain,
         seconds,
         target,
-        f"cosine {cosine:.2f} with `exact` on the other {len(exact) - half} prompts",
-        bool(cosine > 0.8),
+        f"cosine {ours:.2f} with `exact` on {held} held-out prompts; `exact` has {theirs:.2f}",
+        ours >= theirs,
     )
 
 
@@ -89,5 +100,6 @@ def lens_fit(subject: Subject) -> Iterator[Line]:
     check = _scores_agree(subject, {"chained": chained, "exact": total})
     yield speed_up("J-lens fit, `chained`", ours, costs[0] * BASELINE_PROMPTS, 100, *check)
     exacts, chaineds = torch.stack(each_exact, 1), torch.stack(each_chained, 1)
+    pooled = _chained(chain, passages[EXACT_PROMPTS:])
     for at, (layer, wanted) in enumerate(targets.items()):
-        yield _corrected(layer, wanted, exacts[at], chaineds[at], (costs[0], costs[1]))
+        yield _corrected(layer, wanted, exacts[at], chaineds[at], pooled[layer], tuple(costs))
