@@ -106,6 +106,10 @@ def write_page() -> None:
         title="The original's two, and ours",
         header=["claim", "model", "verdict", "evidence, with 95% intervals"],
         rows=[[claim, size, *rest] for size in SIZES for claim, *rest in found[size].findings],
+        notes=[
+            "A verdict compares readers with each other. It does not say that the better one clears"
+            " its floors: look for a † in the tables below."
+        ],
     )
     parts = [_INTRODUCTION, "## Findings\n", claims.markdown()]
     for size, summary in found.items():
