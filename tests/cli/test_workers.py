@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 import tiny
 import torch
 from commands import outputs_of, refusal, succeeds, torchrun
@@ -44,6 +45,27 @@ def test_workers_give_the_result_of_one_process_also_after_one_is_killed(model):
     assert resumed.out.count("logit on ") == 1
     assert Path("read-by-2").exists()
     assert outputs_of(Path("shared")) == outputs_of(Path("alone"))
+
+
+THREADS_AT_EXIT = """
+import atexit, os
+from pathlib import Path
+
+@atexit.register
+def list_threads():
+    names = "".join(name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+    Path(f"threads-{os.environ['RANK']}").write_text(names)
+"""
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").is_dir(), reason="threads are listed on Linux")
+def test_no_thread_of_the_group_is_left_to_abort_a_worker_as_it_exits(model):
+    Path("my.py").write_text(READER + THREADS_AT_EXIT)
+    run = ["run", "--model", model, "--reader", "jlens,my.py:Noisy", "--families", "typo"]
+    done = torchrun(2, *run, "--limit", 2, "--no-gate", "--judge", "match", WSB_CACHE="cache")
+    assert done.code == 0, done.err
+    for rank in range(2):
+        assert "gloo" not in Path(f"threads-{rank}").read_text()
 
 
 def test_workers_share_one_lens_and_its_text_and_fit_the_same(model):

@@ -7,6 +7,10 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
+
+# If first imported once a group exists, as transformers does, it keeps the group in its default
+# arguments. The group's threads then outlive it, and can abort a worker as it exits.
+import torch.distributed.nn
 from torch import Tensor, distributed
 
 from workspacebench.core.workers import Workers
