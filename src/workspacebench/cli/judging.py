@@ -152,7 +152,7 @@ def _calibrate_judge(rules: tuple[str, ...], dry_run: bool, judging: options.Jud
                 rows.append([rule + model, passes, fails, error.n_unjudged, "weak" * error.weak])
     if dry_run:
         emit(str(judges.estimate))
-    elif not rows and not supported:
+    elif not supported:
         raise InputError(f"the {judging.judge} judge does not support {', '.join(rules)}")
     elif not rows:
         raise StoppedEarly(f"{judging.judge} judged no case of {', '.join(rules) or 'any rule'}")

@@ -220,9 +220,9 @@ def _facts_table(entry: Entry) -> Table:
     }
     facts |= {name: f"{round(amount, 1):,}" for name, amount in amounts.items() if amount}
     facts |= {"value's bounds": bounds(extras.bounds)} if extras.bounds else {}
-    steps = (f"{n} {step.replace('_', ' ')}" for step, n in extras.steering_steps.items() if n)
     if not error and extras.status == "measured":
         facts["judge's error"] = "not measured; `wsb calibrate` measures it"
+    steps = (f"{n} {step.replace('_', ' ')}" for step, n in extras.steering_steps.items() if n)
     facts |= {"clues for steering": ", ".join(steps)}
     facts |= {"steering": extras.steering_reason, "judge": entry.judge, "model": entry.model}
     return Table("Other figures", ["", ""], [[Cell(k), Cell(v)] for k, v in facts.items() if v])
