@@ -169,7 +169,7 @@ def test_every_hallucination_rate_of_a_weak_judge_says_so(tmp_path, items, gaps)
         (ranking,) = evaluation.rankings()
         assert "(.25) weak judge" in texts["terminal"]
         assert said in claims.headline(evaluation, ranking)
-        figure = charts._net_and_hallucination(evaluation, ranking)
+        figure = charts.net_and_hallucination(evaluation, ranking)
         assert said in figure.caption and "weak judge" in json.dumps(figure.spec)
 
 

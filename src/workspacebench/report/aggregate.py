@@ -180,18 +180,20 @@ def widened(interval: Interval | None, strata: Iterable[Sequence[Observation]]) 
     return min(point, point - unseen * (1 + point)), max(point, point + unseen * (1 - point))
 
 
+def mean_interval(estimates: Sequence[tuple[float, Interval | None]]) -> Interval:
+    """Of the mean of independent figures, each given with its interval. Arms add in quadrature."""
+    mean = fmean(point for point, _ in estimates)
+    below = hypot(*(point - ends[0] for point, ends in estimates if ends)) / len(estimates)
+    above = hypot(*(ends[1] - point for point, ends in estimates if ends)) / len(estimates)
+    return mean - below, mean + above
+
+
 def _covering_each(interval: Interval | None, nets: Mapping[Entry, float]) -> Interval | None:
-    """No narrower than the families' own intervals imply, whose arms add in quadrature."""
+    """No narrower than the families' own intervals imply."""
     if interval is None:
         return None
-    lower_arms, upper_arms = [], []
-    for entry, net in nets.items():
-        low, high = entry.results.numbers.extras.net_ci95 or (net, net)
-        lower_arms.append(net - low)
-        upper_arms.append(high - net)
-    mean = fmean(nets.values())
-    below, above = hypot(*lower_arms) / len(nets), hypot(*upper_arms) / len(nets)
-    return min(interval[0], mean - below), max(interval[1], mean + above)
+    low, high = mean_interval([(net, e.results.numbers.extras.net_ci95) for e, net in nets.items()])
+    return min(interval[0], low), max(interval[1], high)
 
 
 def overall(reader: str, entries: Sequence[Entry]) -> Overall:

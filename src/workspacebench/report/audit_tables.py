@@ -127,7 +127,7 @@ def tables(scores: ResultSet, audit: Audit) -> list[Table]:
     return [*(table for table in gains if table.rows), _costs(audit)]
 
 
-def _finding(score: AuditScore) -> str:
+def finding(score: AuditScore) -> str:
     cases = count(score.n, "steered case" if score.steered else "unsteered case")
     if score.status != "measured":
         return f"On {cases}, the gain from {score.reader} is {STATES[score.status]}."
@@ -148,4 +148,4 @@ def _finding(score: AuditScore) -> str:
 def findings(audit: Audit) -> list[str]:
     """A reader helps only if it clearly beats both controls."""
     pooled = (audit.score(r, None, steered) for r in audit.parts for steered in (False, True))
-    return [_finding(score) for score in pooled if score]
+    return [finding(score) for score in pooled if score]

@@ -10,11 +10,21 @@ import altair as alt
 from workspacebench.core.results import Interval
 from workspacebench.report import caveats, floors
 from workspacebench.report.aggregate import Ranking, hallucination_rates, is_hallucination, weakness
+from workspacebench.report.diagnosis import WORDS_ALONE, diagnose, widest_present
 from workspacebench.report.result_set import ResultSet
 from workspacebench.report.score_tables import cleared_share, ranking_basis
 from workspacebench.report.sources import Entry
 from workspacebench.report.table import Caveat, marks, whose
-from workspacebench.report.wording import KINDS, count, figure, listing, printable, state
+from workspacebench.report.wording import (
+    KINDS,
+    STATES,
+    count,
+    figure,
+    listing,
+    printable,
+    provisional,
+    state,
+)
 
 _PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222222")
 """Okabe and Ito's, less the yellow. Each reader also has a shape, so colour is never alone."""
@@ -28,6 +38,10 @@ _ROW = 14
 _LINE = 84
 """Characters in a line of text above or under a figure."""
 _GREY = "#767676"
+_NO_SCORE, _WEAK = "#cfcfcf", "#EAD3E6"
+_PRESENT = "(present)"
+"""A column beside the readers', under a name that no label can have."""
+_SCORED = ("measured", "weak_judge")
 _NET = "net (right answers less wrong ones)"
 _TEXT = {"labelFontSize": 12, "titleFontSize": 12, "titleFontWeight": "normal", "labelLimit": 240}
 _STYLE = {
@@ -209,7 +223,7 @@ def _spread_labels(data: Sequence[_Datum], width: int, height: int) -> tuple[Int
     return xs, ys
 
 
-def _net_and_hallucination(scores: ResultSet, ranking: Ranking) -> Figure | None:
+def net_and_hallucination(scores: ResultSet, ranking: Ranking) -> Figure | None:
     """None where no reader has a hallucination rate."""
     rates = hallucination_rates(scores.entries, [score.reader for score in ranking.readers])
     data = [
@@ -286,21 +300,27 @@ def _dots(scores: ResultSet, data: Sequence[_Datum], axis: str) -> alt.LayerChar
     return alt.LayerChart(layer=layers, width=380, height=height)
 
 
-def _heat(scores: ResultSet, data: Sequence[_Datum]) -> alt.LayerChart:
+def _heat(columns: Sequence[str], data: Sequence[_Datum]) -> alt.LayerChart:
+    """A cell with no `x` has no figure to shade. It has a `fill`, and a label in words."""
     cells = _base().encode(
         x=alt.X("reader:N", title=None)
-        .scale(domain=[*map(printable, scores.readers)])
+        .scale(domain=[*map(printable, columns)])
         .axis(orient="top", labelAngle=-35, ticks=False, domain=False),
-        y=alt.Y("family:N", title=None, sort=None).axis(ticks=False, domain=False),
+        y=alt.Y("family:N", title=None)
+        .scale(domain=list(dict.fromkeys(datum["family"] for datum in data)))
+        .axis(ticks=False, domain=False),
     )
     shades = alt.Scale(
         domain=[-1, 0, 1], range=["#E69F00", "#f7f7f7", "#56A0D3"], interpolate="rgb"
     )
+    shaded, filled = (cells.transform_filter(f"{no}isValid(datum.x)") for no in ("", "!"))
     layers = [
-        cells.mark_rect(stroke="white").encode(color=alt.Color("x:Q", scale=shades, legend=None)),
-        cells.mark_text(fontSize=11).encode(text="label:N"),
+        shaded.mark_rect(stroke="white").encode(color=alt.Color("x:Q", scale=shades, legend=None)),
+        shaded.mark_text(fontSize=11).encode(text="label:N"),
+        filled.mark_rect(stroke="white").encode(fill=alt.Fill("fill:N", scale=None)),
+        filled.mark_text(fontSize=10, fontStyle="italic").encode(text="label:N"),
     ]
-    return alt.LayerChart(layer=layers, width=alt.Step(44), height=alt.Step(20))
+    return alt.LayerChart(layer=layers, width=alt.Step(50), height=alt.Step(20))
 
 
 def _by_family(
@@ -326,7 +346,7 @@ def _by_family(
         if any(datum.get("floor") is not None for datum in data):
             key += " Grey: the highest floor."
     else:
-        chart = _heat(scores, data)
+        chart = _heat(scores.readers, data)
     title = _title(f"{name.capitalize()} by family", list(points), key, found)
     caption = f"{name.capitalize()}, for each family and reader where it was measured."
     chart = chart.properties(title=title)
@@ -346,6 +366,47 @@ def _net_by_family(scores: ResultSet) -> Figure | None:
                 "marks": marks(own),
             }
     return _by_family(scores, "net", _NET, points, found)
+
+
+def _heat_cell(entry: Entry | None) -> _Datum:
+    status = state(entry.results if entry else None)
+    if entry and status == "measured":
+        net = entry.results.net
+        return {"x": net, "label": figure(net) + marks(caveats.of(entry)), "fill": "white"}
+    if entry and status == "weak_judge":
+        return {"label": provisional(entry.results.net), "fill": _WEAK}
+    return {"label": "too few" if status == "not_measurable" else STATES[status], "fill": _NO_SCORE}
+
+
+def _present_cell(entries: Sequence[Entry]) -> tuple[_Datum, list[Caveat]]:
+    if (tested := widest_present(entries)) is None:
+        return {"label": "not tested", "fill": _NO_SCORE}, []
+    found = [Caveat("¶", WORDS_ALONE)] if diagnose(tested).words_alone else []
+    present = tested.results.numbers.extras.present
+    return {"x": present, "label": figure(present) + marks(found)}, found
+
+
+def beside_present(scores: ResultSet) -> Figure | None:
+    """Every reader's net, or the reason for none, on each family where some reader has one."""
+    data: list[_Datum] = []
+    drawn: list[Entry] = []
+    found: list[Caveat] = []
+    for family in scores.families:
+        entries = scores.family_entries(family)
+        if any(state(e.results) in _SCORED and e.results.net is not None for e in entries):
+            present, own = _present_cell(entries)
+            cells = {printable(r): _heat_cell(scores.entry(r, family)) for r in scores.readers}
+            for column, cell in ({_PRESENT: present} | cells).items():
+                data.append({"reader": column, "family": printable(family)} | cell)
+            drawn += entries
+            found += [*own, *(c for entry in entries for c in caveats.of(entry) if c.mark)]
+    if not data:
+        return None
+    name = "Net by family, beside present"
+    key = "Pink, in ( ): a weak judge, so no result. Grey: no score, which is not a 0."
+    chart = _heat([_PRESENT, *scores.readers], data)
+    chart = chart.properties(title=_title(name, drawn, key, found))
+    return _figure("net-and-present", f"{name}.", chart, data, "")
 
 
 def _steered_by_family(scores: ResultSet) -> Figure | None:
@@ -427,4 +488,4 @@ def by_family(scores: ResultSet) -> list[Figure]:
 
 
 def ranked(scores: ResultSet, ranking: Ranking) -> list[Figure]:
-    return [f for f in (_net_and_hallucination(scores, ranking), _overall(scores, ranking)) if f]
+    return [f for f in (net_and_hallucination(scores, ranking), _overall(scores, ranking)) if f]

@@ -1,5 +1,6 @@
 """Why a score is what it is: whether the reader, the cells, the model or the items explain it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from workspacebench.core.gate_counts import GateCounts
@@ -8,7 +9,7 @@ from workspacebench.families.catalog import built_in
 from workspacebench.report import floors
 from workspacebench.report.aggregate import side_of_zero
 from workspacebench.report.sources import Entry
-from workspacebench.report.wording import STATES, estimate, spaced
+from workspacebench.report.wording import STATES, estimate, spaced, state
 from workspacebench.scoring.scorer import Scorer
 from workspacebench.scoring.scorers import scorers
 
@@ -81,6 +82,24 @@ def diagnose(entry: Entry) -> Diagnosis:
     )
     sentences = (found.detail, _present_in_words(entry), WORDS_ALONE if words_alone else "")
     return replace(found, detail=" ".join(filter(None, sentences)), words_alone=words_alone)
+
+
+def diagnose_family(entries: Sequence[Entry]) -> str:
+    """Given every reader's results on one family: the label of the reader that got furthest."""
+    scored = [entry for entry in entries if state(entry.results) in ("measured", "weak_judge")]
+    labels = {diagnose(entry).label.replace(TEST_MISSED, READ) for entry in scored or entries}
+    # That a reader cannot write the gold says nothing of the family, so it comes last.
+    label = min(labels, key=lambda each: (each == CANNOT_WRITE, [*MEANINGS].index(each)))
+    weak = STATES["weak_judge"]
+    if weak in labels and label not in (READ, weak):
+        return f"{label}; {weak} for some readers"
+    return label
+
+
+def widest_present(entries: Sequence[Entry]) -> Entry | None:
+    """Of one family's results, that whose `present` was measured on the most cells."""
+    tested = [entry for entry in entries if entry.results.numbers.extras.present is not None]
+    return max(tested, key=lambda e: e.results.numbers.extras.cells_per_item or 0.0, default=None)
 
 
 def _has_few_items(entry: Entry) -> bool:

@@ -1,0 +1,1 @@
+"""docs/results.md, and the summaries of the reference runs that it is made from."""
