@@ -116,12 +116,14 @@ def wsb(words: Sequence[str]) -> int:
     return subprocess.run([sys.executable, "-m", "workspacebench", *words], check=False).returncode
 
 
-def _left_by(size: str) -> str:
-    """The families of which that model's gate kept too few items."""
+def _left_by(size: str, dry_run: bool) -> str:
+    """The families of which that model's gate kept too few items. Until then, forecast all."""
     found = summary.read_all(MODELS, DOCS).get(size)
     gates = {entry.family: entry.gate for entry in found.scores.entries} if found else {}
     if left := [family for family, gate in gates.items() if gate and gate.kept < MIN_ITEMS]:
         return ",".join(left)
+    if dry_run:
+        return "all"
     raise InputError(f"{size} has no family with too few items so far; run its steps first")
 
 
@@ -150,7 +152,7 @@ def commands(step: str, options: Options) -> Iterator[list[str]]:
     # A forecast takes the bare name of a reader that has no fit yet.
     loaded = [r for r, name in fitted.items() if not (options.dry_run and name in missing)]
     specs = [f"{r}={r}@{summary.checkpoint(r, fits)}" if r in loaded else r for r in readers]
-    families = _left_by("1.7B") if rest[0] == LEFT else rest[0]
+    families = _left_by("1.7B", options.dry_run) if rest[0] == LEFT else rest[0]
     chosen = ["--reader", ",".join(specs), "--families", families, *" ".join(rest[1:]).split()]
     if command == "audit":
         yield ["audit", run, *chosen, "--dtype", options.dtype]

@@ -72,7 +72,7 @@ def test_the_committed_page_is_that_of_the_committed_summaries():
 
 
 def test_the_steps_give_every_reader_every_family_in_well_formed_commands(tmp_path, monkeypatch):
-    monkeypatch.setattr(reference, "_left_by", lambda _: "poetry")
+    monkeypatch.setattr(reference, "_left_by", lambda *_: "poetry")
     covered = {}
     for step, (command, readers, *rest) in reference.STEPS.items():
         for words in reference.commands(step, reference.Options(tmp_path)):

@@ -24,8 +24,10 @@ from workspacebench.report.wording import KINDS, count, estimate, figure, listin
 
 Verdict = Literal["holds", "does not hold at this size", "is undecided"]
 ORDER = ("role_bound_association", "relational_multihop")
-COMPOUND = ("basic_readout_mt", "multihop_mt", "multilingual_mt", "typo_mt")
-COMPOUND += ("multilingual_multihop", "multilingual_typo", "conjunctive_association")
+COMPOUND = (
+    *("basic_readout_mt", "multihop_mt", "multilingual_mt", "typo_mt"),
+    *("multilingual_multihop", "multilingual_typo", "conjunctive_association"),
+)
 LENS = "jlens"
 MARGIN = 0.25
 """A claim of a lead does not hold once every interval rules out a lead of this much."""
@@ -151,21 +153,23 @@ def nla_hallucinates_most(summary: Summary) -> Finding | None:
     if "nla" not in rated:
         return None
     nla = rated.pop("nla")
-    paired = {r: gaps for r, e in rated.items() if (gaps := _rate_gaps(nla.results, e.results))}
+    paired = {r: own for r, e in rated.items() if (own := _rate_gaps(nla.results, e.results))}
     if not paired:
         return None
     gaps = {reader: stats.estimate(each, (-1.0, 1.0)) for reader, each in paired.items()}
     p = [stats.paired_p([each]) for each in paired.values()]
     sides = [side_of_zero(gap.ci95) for gap in gaps.values()]
     above = [side > 0 and raw <= ALPHA for side, raw in zip(sides, p, strict=True)]
-    below = [side < 0 and holm <= ALPHA for side, holm in zip(sides, stats.holm(p), strict=True)]
+    p_holm = dict(zip(gaps, stats.holm(p), strict=True))
+    below = [r for r, side in zip(gaps, sides, strict=True) if side < 0 and p_holm[r] <= ALPHA]
     top = max(gaps, key=lambda reader: rates[reader].value or 0.0)
     evidence = (
         f"Its rate is {estimate(rates['nla'].value, rates['nla'].ci95)}, clearly above that of"
         f" {sum(above)} of {count(len(gaps), 'other reader')}. The highest of them is {top}, at"
         f" {figure(rates[top].value)}, and the paired difference is"
-        f" {estimate(gaps[top].value, gaps[top].ci95, signed=True)}."
+        f" {estimate(gaps[top].value, gaps[top].ci95, signed=True)}"
+        f" (Holm-corrected {p_equals(p_holm[top])})."
     )
-    if higher := [reader for reader, is_below in zip(gaps, below, strict=True) if is_below]:
-        evidence += f" After Holm's correction, it is below {listing(higher)}."
-    return Finding(_verdict(all(above), any(below)), evidence, [nla, *rated.values()])
+    if below:
+        evidence += f" It is clearly below {listing(below)}."
+    return Finding(_verdict(all(above), bool(below)), evidence, [nla, *rated.values()])
