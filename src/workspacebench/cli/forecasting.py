@@ -33,7 +33,12 @@ def show_forecast(
     show_table(["family", "items", "cells", "judge calls", "time"], rows)
     usage = sum((family.judge for family in each), Usage())
     emit(f"Model:  {whole.parameters / 1e9:.2f}B parameters, {whole.layers} layers, {whole.dtype}")
-    emit(f"Cells:  {sum(f.cells for f in each):,}, if every item of the top rung passes the gate")
+    fresh = [family.name for family in each if not family.frozen]
+    if len(fresh) < len(each):
+        but = f", but for {', '.join(fresh)}" if fresh else ""
+        emit(f"Gate:   skipped, since its decisions are frozen{but}")
+    supposing = ", if every item of the top rung passes the gate" if fresh else ""
+    emit(f"Cells:  {sum(f.cells for f in each):,}{supposing}")
     free = f"{whole.device} has {whole.free_bytes / 1e9:.1f} GB free"
     if whole.memory_bytes > whole.free_bytes:
         free += ", which is too little"
@@ -41,4 +46,5 @@ def show_forecast(
     emit(f"Disk:   about {sum(f.disk_bytes for f in each) / 1e6:,.1f} MB of readouts")
     emit(f"Judge:  {usage if usage.calls else 'no hosted calls'}")
     time = _time(sum(family.seconds for family in each))
-    emit(f"Time:   roughly {time} to gate and read; fits, steering and judging come on top")
+    work = "gate and read" if fresh else "read"
+    emit(f"Time:   roughly {time} to {work}; fits, steering and judging come on top")

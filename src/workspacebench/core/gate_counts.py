@@ -77,6 +77,8 @@ class GateCounts(_Counts):
     dropped: dict[str, int] = {}
     """By reason, the commonest first."""
     by_rung: tuple[RungCount, ...] = ()
+    frozen: str = ""
+    """The hash of the frozen decisions that were used. Empty if the run gated."""
     split: Literal["dev", "test"] | None = None
     limit: int | None = None
     choice: RungChoice | None = None

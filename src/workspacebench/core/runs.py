@@ -73,6 +73,8 @@ class GatedFamily(Record):
     depth: int = 0
     gated: bool = True
     """False under `--no-gate`, where every item that can be read is kept."""
+    frozen: str = ""
+    """The hash of the frozen decisions that these were taken from. Empty if the run gated."""
     key: str = ""
     """A hash of everything that the decisions depend on."""
     layers: tuple[int, ...] = ()
@@ -111,6 +113,7 @@ class GatedFamily(Record):
             by_rung=tuple(
                 RungCount(rung=n, tried=tried[n], passed=passed[n]) for n in sorted(tried)
             ),
+            frozen=self.frozen,
             split=self.split,
             limit=self.limit,
             choice=self.choice,

@@ -1,6 +1,7 @@
 """What a run will take, worked out from the tokenizer and the model's shapes, with no weights.
 
-It supposes that every item of the top rung passes the gate, so a weaker model reads fewer cells.
+Where a family has no frozen gate decisions, it supposes that every item of the top rung passes the
+gate, so a weaker model reads fewer cells.
 """
 
 import time
@@ -18,16 +19,17 @@ from workspacebench.core.readouts import Readout, Readouts, Row
 from workspacebench.core.runs import Decision, GatedFamily
 from workspacebench.judges.asking import Asker
 from workspacebench.judges.opening import OFFLINE, Judges
-from workspacebench.pipeline import plan, rollouts, tiers
+from workspacebench.pipeline import frozen_gates, plan, rollouts, tiers
 from workspacebench.pipeline.floors import continuation
 from workspacebench.pipeline.floors.base import subset
 from workspacebench.pipeline.floors.prompt_only import DESCRIPTION_TOKENS
 from workspacebench.pipeline.gate import CONTINUATION_TOKENS
 from workspacebench.pipeline.score import Scoring, score_floors
-from workspacebench.pipeline.settings import RunSettings
+from workspacebench.pipeline.settings import RunSettings, Selection
 from workspacebench.readers.labels import labelled
 from workspacebench.scoring.dataset import Dataset
 from workspacebench.scoring.scorers import scorer_for
+from workspacebench.store.frozen_gates import FrozenGate
 from workspacebench.subject import loading
 from workspacebench.subject.memory import free_bytes
 from workspacebench.subject.model import Subject
@@ -44,6 +46,8 @@ _LIBRARY_BYTES = 600_000_000
 @dataclass(frozen=True)
 class FamilyForecast:
     name: str
+    frozen: bool
+    """Whether its gate decisions are frozen. Its items are then known, and cost no gating."""
     items: int
     cells: int
     """Summed over all readers, as are the fields below."""
@@ -115,6 +119,8 @@ def _judge_usage(gated: GatedFamily, grid: plan.Grid, prose: bool, settings: Run
     scorer = scorer_for(gated.family.rule)
     if settings.judging.judge in OFFLINE or (scorer.needs_reference and not prose):
         return Usage()
+    if not gated.kept:
+        return Usage()
     items = subset([decision.item for decision in gated.kept])
     dataset = replace(Dataset.of(gated, _placeholder_readouts(grid, items, False)), items=items)
     judges: Judges = settings.judging.judges(dry_run=True)
@@ -140,6 +146,8 @@ def _token_counts(gated: GatedFamily, settings: RunSettings) -> tuple[float, flo
     read = prompt_tokens * (1 + 2 * described / max(1, len(kept)))
     continued = continuation.samples_for(settings.selection.tier) * continuation.TOKENS
     generated = described * (DESCRIPTION_TOKENS + continued)
+    if gated.frozen:
+        return read, generated
     if gate.kind == "rollout":
         return read + prompt_tokens, generated + len(kept) * rollouts.REPLY.max_tokens
     if not settings.selection.gate:
@@ -156,21 +164,31 @@ def _token_counts(gated: GatedFamily, settings: RunSettings) -> tuple[float, flo
     return read + asked, generated + len(kept) * checked
 
 
+def _gated(
+    subject: Subject, bank: Bank, frozen: FrozenGate | None, chosen: Selection
+) -> GatedFamily:
+    """The items that the run is expected to keep."""
+
+    def keep_readable(groups: Sequence[tiers.Group]) -> list[list[Decision]]:
+        return [[_decision(subject, bank, item) for item in group] for group in groups]
+
+    if frozen:
+        items = frozen_gates.kept_items(subject, bank, frozen, chosen)
+        decisions = tuple(_decision(subject, bank, item) for item in items)
+    else:
+        decisions = tiers.select(bank, replace(tiers.Tier.of(chosen), gated=False), keep_readable)
+    source = frozen.hash if frozen else ""
+    return GatedFamily(family=bank.family, depth=subject.depth, frozen=source, decisions=decisions)
+
+
 def _family(
     subject: Subject,
-    bank: Bank,
+    gated: GatedFamily,
     writes_prose: Sequence[bool],
     settings: RunSettings,
     rates: tuple[float, float],
 ) -> FamilyForecast:
     """`writes_prose` has an entry for each reader. `rates` are FLOP/s in bulk and in generation."""
-
-    def keep_readable(groups: Sequence[tiers.Group]) -> list[list[Decision]]:
-        return [[_decision(subject, bank, item) for item in group] for group in groups]
-
-    tier = replace(tiers.Tier.of(settings.selection), gated=False)
-    decisions = tiers.select(bank, tier, keep_readable)
-    gated = GatedFamily(family=bank.family, depth=subject.depth, decisions=decisions)
     read, generated = _token_counts(gated, settings)
     head_size = subject.head.weight.numel()
     blocks_size = sum(parameter.numel() for parameter in subject.blocks.parameters())
@@ -191,7 +209,8 @@ def _family(
     step_products = generated * (blocks_size + head_size)
     # Each product is a multiplication and an addition.
     seconds = 2 * (bulk_products / bulk_rate + step_products / step_rate) / _EFFICIENCY
-    return FamilyForecast(bank.family.name, len(gated.kept), cells, disk, seconds, usage)
+    name, frozen = gated.family.name, bool(gated.frozen)
+    return FamilyForecast(name, frozen, len(gated.kept), cells, disk, seconds, usage)
 
 
 def forecast(
@@ -204,7 +223,10 @@ def forecast(
     writes_prose = [entry is not None and entry.kind == "samples" for entry in entries]
     bulk_rows, step_rows = (1024, 32) if device.type == "cpu" else (8192, 128)
     rates = matmul_rate(bulk_rows, device, dtype), matmul_rate(step_rows, device, dtype)
-    banks = plan.banks_on(subject.name, banks)
+    banks, chosen = plan.banks_on(subject.name, banks), settings.selection
+    folder = frozen_gates.folder_for(subject, chosen)
+    frozen = frozen_gates.applicable(folder, banks, chosen) if folder else {}
+    gated = [_gated(subject, bank, frozen.get(bank.family.name), chosen) for bank in banks]
     parameters = subject.model.num_parameters()
     # A batch's activations, 256 cells' logits, and a d x d matrix a layer for each fitted lens.
     working = 16 * bulk_rows * subject.width * dtype.itemsize + 256 * len(subject.head.weight) * 8
@@ -215,7 +237,7 @@ def forecast(
         judge = loading.load_without_weights(name, loading.choose_dtype("auto", device))
         working += loading.weight_bytes(judge)
     return Forecast(
-        tuple(_family(subject, bank, writes_prose, settings, rates) for bank in banks),
+        tuple(_family(subject, each, writes_prose, settings, rates) for each in gated),
         subject.depth,
         parameters,
         str(device),

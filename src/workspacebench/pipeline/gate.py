@@ -36,7 +36,7 @@ from workspacebench.text.numbers import with_numerals
 from workspacebench.text.words import fold
 
 GATE_VERSION = 1
-"""Raised whenever a decision could change, so that no cached one is reused."""
+"""Raised whenever a decision could change, so that no cached or frozen one is reused."""
 _CACHED_FIELDS = 2
 """Raised when a decision gains fields. It keys the cache alone, so that old runs still resume."""
 CONTINUATION_TOKENS = 16
@@ -146,6 +146,15 @@ class Gatekeeper:
     def decide(self, groups: Sequence[Sequence[Item]]) -> list[list[Decision]]:
         """Each group is an item, or twins that are kept or dropped together."""
         return decide_together({self: groups})[self]
+
+    def questions(self, item: Item) -> list[str]:
+        """All that the gate may ask about the item, as a decision's `question` words it."""
+        quizzes = [quiz for check in item.checks for quiz in self._quizzes(item, check)]
+        if item.clue and item.checks:
+            quizzes += self._quizzes(item.without_clue(), item.checks[0])
+        if any(unit.planned for unit in item.units):
+            quizzes.append(commitment.quiz(self.renderer, self.family, item, self.seed))
+        return [quiz.question for quiz in quizzes]
 
     def _steps(self) -> list[Callable[[list[_Candidate]], None]]:
         """The cheapest come first. Each step sees only what the steps before it have left.

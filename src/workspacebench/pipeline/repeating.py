@@ -85,6 +85,8 @@ def with_its_settings(model: Any, settings: RunSettings) -> tuple[Any, RunSettin
 
 def _inherit(given: Selection, run: RunFolder) -> Selection:
     theirs, default, inherited = selection_of(run), Selection(), {}
+    if given.regate:
+        raise InputError(f"--bank {run.path} takes exactly that run's items; leave out --regate")
     for name in _INHERITED:
         value, recorded = getattr(given, name), getattr(theirs, name)
         if value == getattr(default, name):

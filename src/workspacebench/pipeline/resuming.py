@@ -22,12 +22,16 @@ ELSEWHERE = "choose another --out, or add --overwrite to replace it"
 _ITEM_SETTINGS = ("bank", "tier", "limit", "rung", "gate", "gate_preset", "seed")
 
 
-def items_key(model_hash: str, bank: Bank, chosen: Selection) -> str:
-    """A hash of everything that decides which of a bank's items a run keeps."""
+def items_key(model_hash: str, bank: Bank, chosen: Selection, frozen: str = "") -> str:
+    """A hash of everything that decides which of a bank's items a run keeps.
+
+    `frozen` is the hash of the frozen decisions, if it takes those.
+    """
     gate = gate_key(model_hash, bank.family, chosen.seed, chosen.gate_preset, chosen.gate)
     tier = asdict(Tier.of(chosen))
     del tier["seed"]  # the gate's key has it
     key = digest(gate, tier, [dump_item(item) for item in bank.items])
+    key = digest(key, frozen) if frozen else key
     return digest(key, sorted(bank.earlier.kept)) if bank.earlier else key
 
 
@@ -56,17 +60,19 @@ def _bank_in(folder: RunFolder, earlier: RunInfo, bank: Bank, settings: RunSetti
         raise InputError(f"{path} is from {origin}; {ELSEWHERE}")
     if bank.earlier and saved.key == bank.earlier.key:
         return bank
+    if saved.frozen and chosen.regate:
+        raise InputError(f"{path} is from frozen decisions; for --regate, {ELSEWHERE}")
     changed = _changed_setting(earlier, settings)
     if _is_earlier_version(saved, bank) and earlier.model_hash and not changed:
         items = tuple(decision.item for decision in read_gate(path).decisions)
         version = saved.bank_version or FIRST_BANK_VERSION
         return replace(bank, family=saved.family, items=items, version=version)
-    if saved.key == items_key(earlier.model_hash, bank, chosen):
+    if saved.key == items_key(earlier.model_hash, bank, chosen, saved.frozen):
         return bank
     # A file of items takes a built-in family's declaration, which may have changed since.
     as_declared = replace(bank, family=saved.family)
     if not is_declaration(bank.source) and saved.key == items_key(
-        earlier.model_hash, as_declared, chosen
+        earlier.model_hash, as_declared, chosen, saved.frozen
     ):
         return as_declared
     origin = changed or "other items, or another version's gate"

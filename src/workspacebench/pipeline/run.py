@@ -14,12 +14,11 @@ from workspacebench.compat.plan_rows import PlanRow, rows_on_model
 from workspacebench.core import workers
 from workspacebench.core.errors import InputError
 from workspacebench.core.family import Bank
-from workspacebench.core.gate_counts import RungChoice
 from workspacebench.core.progress import watched_by
 from workspacebench.core.results import MIN_ITEMS
 from workspacebench.core.runs import Decision, GatedFamily, RunInfo
 from workspacebench.core.seeds import digest
-from workspacebench.pipeline import plan, repeating, resuming, tiers
+from workspacebench.pipeline import frozen_gates, plan, repeating, resuming, tiers
 from workspacebench.pipeline.capture import gated_samples
 from workspacebench.pipeline.floors import floors, floors_for
 from workspacebench.pipeline.floors.base import ModelFloor, ModelInputs
@@ -210,10 +209,10 @@ class Run:
             ungated = []
             for bank in self.banks[self.workers.rank :: self.workers.size]:
                 if saved := self._saved_gate(bank):
-                    self._write_gate(bank, saved.key, saved.gated, saved.decisions, saved.choice)
+                    self._write_gate(bank, saved)
                 else:
                     ungated.append(bank)
-            if ungated:
+            if ungated := self._take_frozen(ungated):
                 self._gate(ungated)
             self.workers.wait()
         self.gated = [read_gate(self.folder.gate(bank.family.name)) for bank in self.banks]
@@ -229,13 +228,39 @@ class Run:
             return header.model_copy(update={"decisions": decisions})
         return repeating.gated_by_earlier_run(bank, self.subject) if bank.earlier else None
 
-    def _gate(self, banks: Sequence[Bank]) -> None:
-        chosen, keepers = self.selection, []
+    def _keeper(self, bank: Bank) -> Gatekeeper:
+        chosen = self.selection
+        enforced = chosen.gate and not bank.earlier
+        return Gatekeeper(self.runner, bank.family, chosen.seed, chosen.gate_preset, enforced)
+
+    def _take_frozen(self, banks: Sequence[Bank]) -> list[Bank]:
+        """Writes the gate of each bank that has frozen decisions, and returns the other banks."""
+        chosen = self.selection
+        folder = frozen_gates.folder_for(self.subject, chosen) if banks else None
+        if folder is None:
+            return list(banks)
+        # A family that this folder gated itself, and whose file is damaged, is gated again.
+        paths = [self.folder.gate(bank.family.name) for bank in banks]
+        own = {path.stem for path in paths if path.exists() and not read_gate_header(path).frozen}
+        found = frozen_gates.applicable(
+            folder, [bank for bank in banks if bank.family.name not in own], chosen
+        )
+        if found:
+            name = folder.read_info().name
+            logger.info("Using the frozen gate decisions of %s; --regate gates afresh", name)
         for bank in banks:
-            enforced = chosen.gate and not bank.earlier
-            keepers.append(
-                Gatekeeper(self.runner, bank.family, chosen.seed, chosen.gate_preset, enforced)
-            )
+            if frozen := found.get(bank.family.name):
+                gated = frozen_gates.restore(self._keeper(bank), bank, frozen, chosen)
+                key = resuming.items_key(self.info.model_hash, bank, chosen, gated.frozen)
+                self._write_gate(bank, gated.model_copy(update={"key": key}))
+        rest = [bank for bank in banks if bank.family.name not in found]
+        if rest:
+            names = ", ".join(bank.family.name for bank in rest)
+            logger.info("No frozen gate decisions fit these settings, so gating afresh: %s", names)
+        return rest
+
+    def _gate(self, banks: Sequence[Bank]) -> None:
+        chosen, keepers = self.selection, [self._keeper(bank) for bank in banks]
 
         def decide(asked: Mapping[int, Sequence[tiers.Group]]) -> dict[int, list[list[Decision]]]:
             decided = decide_together({keepers[at]: groups for at, groups in asked.items()})
@@ -243,36 +268,38 @@ class Run:
 
         tier, pooled_items = tiers.Tier.of(chosen), self.subject.limits.pooled_items
         for at, selected in tiers.select_together(banks, tier, decide, pooled_items):
-            key = resuming.items_key(self.info.model_hash, banks[at], chosen)
-            self._write_gate(banks[at], key, keepers[at].enforce, *selected)
+            decided = GatedFamily(
+                family=banks[at].family,
+                gated=keepers[at].enforce,
+                key=resuming.items_key(self.info.model_hash, banks[at], chosen),
+                choice=selected.choice,
+                decisions=selected.decisions,
+            )
+            self._write_gate(banks[at], decided)
 
-    def _write_gate(
-        self,
-        bank: Bank,
-        key: str,
-        enforced: bool,
-        decisions: tuple[Decision, ...],
-        choice: RungChoice | None,
-    ) -> None:
-        chosen, family = self.selection, bank.family
+    def _write_gate(self, bank: Bank, decided: GatedFamily) -> None:
+        """With this run's model, layers and bank in the header."""
+        chosen, family, choice = self.selection, bank.family, decided.choice
         gated = GatedFamily(
             family=family,
             model=self.subject.name,
             quantisation=self.subject.quantisation,
             depth=self.subject.depth,
-            gated=enforced,
-            key=key,
+            gated=decided.gated,
+            frozen=decided.frozen,
+            key=decided.key,
             layers=plan.layers_for(family, self.subject.depth, chosen.layers),
             split=bank.split,
             bank_version=bank.version,
             limit=chosen.limit,
             choice=choice,
-            decisions=decisions,
+            decisions=decided.decisions,
         )
         write_gate(self.folder.gate(family.name), gated)
         counts = gated.counts
         why = f"; {counts.reasons}" if counts.dropped else ""
-        logger.info("%s: kept %d of %d tried%s", family.name, counts.kept, counts.tried, why)
+        name = f"{family.name} (frozen)" if gated.frozen else family.name
+        logger.info("%s: kept %d of %d tried%s", name, counts.kept, counts.tried, why)
         if counts.injection:
             logger.info("%s: injected at %s", family.name, counts.injection)
         if choice and choice.close:

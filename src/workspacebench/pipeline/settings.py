@@ -40,6 +40,8 @@ class Selection:
     """Keep only items that this model can do. --no-gate scores them as they stand."""
     gate_preset: Literal["strict", "release"] = "strict"
     """`strict` is 9 of 10 samples at temperature 0.8. `release` has the published thresholds."""
+    regate: bool = False
+    """Gate afresh, even if frozen gate decisions are shipped for this model."""
     layers: tuple[int, ...] = ()
     """The blocks to read, from 0. By default each family's own, scaled to the model's depth."""
     seed: int = 0
@@ -48,6 +50,8 @@ class Selection:
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 1:
             raise InputError(f"--limit must be 1 or more, not {self.limit}")
+        if self.regate and not self.gate:
+            raise InputError("--regate gates afresh, and --no-gate does not gate; give only one")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,8 +201,9 @@ class RunSettings:
         """The folder for a run with no --out. Settings that select other items give another one."""
         chosen = {f.name: str(getattr(self.selection, f.name)) for f in fields(self.selection)}
         del chosen["families"]
-        if not self.selection.split:  # the name is then the one that release 0.1.0 chose
-            del chosen["split"]
+        for name in ("split", "regate"):
+            if not getattr(self.selection, name):  # the name is then as release 0.1.0 chose it
+                del chosen[name]
         stem = re.sub(r"[^\w.-]+", "-", Path(model).name) or "model"
         if self.hardware.revision:
             chosen["revision"] = self.hardware.revision

@@ -5,7 +5,7 @@ than `FULL_ITEMS`. The quick tier probes for a rung that the model can do, and s
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple
@@ -237,6 +237,16 @@ def _full(search: _Search, rungs: list[list[Group]], limit: float) -> list[Group
         if found < min(FULL_ITEMS, limit):
             kept += search.first_passing(groups, limit - found)
     return kept
+
+
+def within_limit(
+    bank: Bank, tier: Tier, kept: Container[str], choice: RungChoice | None
+) -> set[str]:
+    """Of the ids that the tier keeps with no limit, those that it keeps with its limit."""
+    rungs = by_rung(bank, tier)
+    rungs = _starting_at(choice.rung, rungs) if choice else rungs
+    groups = [group for groups in rungs for group in groups if group[0].id in kept]
+    return {item.id for group in first_items(groups, tier.limit or math.inf) for item in group}
 
 
 def select(bank: Bank, tier: Tier, decide: Decide) -> tuple[Decision, ...]:

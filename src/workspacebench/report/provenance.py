@@ -50,12 +50,19 @@ def _cost(entries: Sequence[Entry]) -> str:
     return dollars(usd)
 
 
+def _gate(entry: Entry) -> str:
+    if entry.gate and entry.gate.frozen:
+        return f"frozen {entry.gate.frozen}"
+    return "afresh" if entry.results.config.gated else "none"
+
+
 def _bank_row(entry: Entry) -> dict[str, Cell]:
     config = entry.results.config
     return {
         "family": Cell(entry.family),
         "split": Cell(config.split),
         "bank version": Cell(config.bank_version),
+        "gate": Cell(_gate(entry)),
         "hash of the items": Cell(config.bank_hash),
         "layers": Cell(",".join(map(str, config.layers))),
         "judge model": Cell(config.judge_model),

@@ -74,6 +74,29 @@ def portable_hash(subject: "Subject") -> str:
     return digest(weights, _adapter_state(subject.model), _tokenizer_hash(subject))
 
 
+def setup_hash(subject: "Subject") -> str:
+    """Hash the config, the tokenizer and the chat template. It needs no weights."""
+    config, template = subject.config, subject.renderer.template
+    return digest(
+        config.model_type,
+        _changed_settings(config),
+        _tokenizer_hash(subject),
+        template.source,
+        template.frame(("system", "user", "assistant", "user")),
+    )
+
+
+def weights_hash(subject: "Subject") -> str:
+    """Hash every weight and the stop tokens, alike in float32, bfloat16 and float16.
+
+    Each value is rounded to what both 16-bit types can hold. Only a float32 checkpoint that was
+    loaded in float16 has been rounded otherwise, and gets another hash.
+    """
+    weights = _weights_in_effect(subject.model)
+    rounded = (each.bfloat16().half() if each.is_floating_point() else each for each in weights)
+    return digest([exact_hash(tensor) for tensor in rounded], sorted(subject.stop_ids))
+
+
 def head_hash(subject: "Subject") -> str:
     """Hash what a lens uses of the model, and its shape, alike in float32 and in bfloat16."""
     weights = sample_hash([*subject.final_norm.parameters(), subject.head.weight])
