@@ -28,6 +28,10 @@ SAME = {
     "医生": "doctor",
     "hospital": "doctor",
     "years": "months",
+    "3 years": "36 months",
+    "reflection": "mirror",
+    "1980s": "1988",
+    "sixteen": "16",
     "Cairo": "Egypt",
     "Ägypten": "Egypt",
     "A kid might fall in.": "children could get hurt",
@@ -40,6 +44,9 @@ SAME = {
 ENTAILED = {
     ("physician", "doctor"),
     ("Cairo", "Egypt"),
+    ("1980s", "1988"),
+    ("16", "sixteen"),
+    ("It is about final reflection.", "It is about rear mirror."),
     ("It is about 3 years.", "It is about 36 months."),
     ("It is about Clean Air Act of 1970.", "It is about Clean Air Act."),
     ("It is about five hundred US gallons.", "It is about hundred US gallons."),
@@ -125,6 +132,9 @@ def test_concept(text, exact, found, calls):
         ("They cite the Clean Water Act.", "Clean Air Act of 1970", False),
         ("She has a credit card.", "credit card fraud", False),
         ("It is six hundred US gallons.", "five hundred US gallons", False),
+        ("A final reflection.", "rear mirror", False),
+        ("It is in the 1980s.", "1988", False),
+        ("There are 16.", "sixteen", True),
     ],
 )
 def test_a_phrase_in_other_words(text, gold, passes):

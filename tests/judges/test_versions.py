@@ -20,7 +20,7 @@ from workspacebench.judges.match import MatchJudge
 
 VERDICTS_BY_VERSION = {
     "match-2": "5e6bbdb7a6b34f62",
-    "local-4-match-2": "7b278634bff68f8d",
+    "local-5-match-2": "7b278634bff68f8d",
 }
 CHANGED = (
     "The verdicts of {version} now hash to {found}. If you changed the judge, raise VERSION in"

@@ -19,6 +19,7 @@ from workspacebench.judges.local.steps import Inference, Matrix, Steps, cosines,
 from workspacebench.judges.local.thresholds import THRESHOLDS
 from workspacebench.judges.local.wording import Term, base, denies, is_foreign, terms
 from workspacebench.judges.match import mentioned
+from workspacebench.text.numbers import value_of
 from workspacebench.text.words import fold, split
 
 _TRIES = 3
@@ -76,7 +77,7 @@ def _translated(sentences: Sequence[str], options: Options) -> Steps[list[Pick]]
 
 
 def _reworded(sentences: Sequence[str], options: dict[int, tuple[str, ...]]) -> Steps[list[Pick]]:
-    asked = yield from _likeliest(sentences, options)
+    asked = yield from _near_as_wholes((yield from _likeliest(sentences, options)))
     forward = yield from inferences([span.pair(span.quote, span.form) for _, span in asked])
     given, shorter = [], []
     for (option, span), inference in zip(asked, forward, strict=True):
@@ -110,12 +111,20 @@ def _likeliest(
     return [(option, span) for option, own in spans.items() for span in sorted(own)[:_TRIES]]
 
 
+def _near_as_wholes(spans: list[tuple[int, _Span]]) -> Steps[list[tuple[int, _Span]]]:
+    """Phrases can be near word by word and unrelated, and entailment then often errs."""
+    loose = [span for _, span in spans if len(split(span.form)) > 1 and not span.core]
+    table = yield from cosines([span.quote for span in loose], [span.form for span in loose])
+    far = {loose[at] for at in np.flatnonzero(table.diagonal() < THRESHOLDS.near_word).tolist()}
+    return [(option, span) for option, span in spans if span not in far]
+
+
 def _spans(sentence: str, form: str, table: Matrix) -> Iterator[_Span]:
     """Runs of words with a near partner for half of the form's. `table` is [its terms, form's]."""
     said, own, words = terms(sentence), terms(form), split(sentence)
     length = len(split(form))
     reach = length + _SLACK if length > 1 else 1
-    near = THRESHOLDS.near_word if length > 1 else THRESHOLDS.close_word
+    near = THRESHOLDS.near_word if len(own) > 1 else THRESHOLDS.close_word
     for start in np.flatnonzero(table.max(1) >= near).tolist():
         count = sum(term.stop - said[start].first <= reach for term in said[start : start + reach])
         window = table[start : start + max(count, 1)]
@@ -135,8 +144,13 @@ def _spans(sentence: str, form: str, table: Matrix) -> Iterator[_Span]:
         before, after = kept[0].first - own[0].first, length - kept[-1].stop
         run = words[max(0, first - before) : end + after]
         quote = sentence[run[0].start : run[-1].end].rstrip(".,;: ")
-        if keeps_names(quote, form):
+        if keeps_names(quote, form) and not _is_other_number(quote, form):
             yield _Span(1 - float(window.max(0).mean()), len(quote), quote, form, core)
+
+
+def _is_other_number(quote: str, form: str) -> bool:
+    """To both models, "1980s" would give "1988"."""
+    return any(map(str.isdigit, quote)) and value_of(form) not in (None, value_of(quote))
 
 
 def _head(form: str) -> Term:

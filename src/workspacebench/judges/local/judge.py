@@ -43,7 +43,7 @@ from workspacebench.judges.match import VERSION as MATCH_VERSION
 from workspacebench.judges.match import matched
 from workspacebench.text.mentions import matcher
 
-VERSION = f"local-4-{MATCH_VERSION}"
+VERSION = f"local-5-{MATCH_VERSION}"
 """Raise it with any change that could alter a verdict. Every rule starts with `match`."""
 DEFAULT_MODELS: Mapping[str, str] = {
     "embedding": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
