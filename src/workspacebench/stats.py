@@ -96,6 +96,16 @@ def interval(observations: Sequence[Observation], scale: Interval | None = None)
     return min(ends[0], point - unseen * below), max(ends[1], point + unseen * above)
 
 
+def clipped(ends: Interval | None, scale: Interval, point: float | None) -> Interval | None:
+    """The part of an interval that the figure can reach. It still holds `point`.
+
+    A resample of weighted items may take more than its share of the heavy ones, and so go further.
+    """
+    if ends is None or point is None:
+        return ends
+    return max(ends[0], min(scale[0], point)), min(ends[1], max(scale[1], point))
+
+
 def _unseen_share(clusters: int) -> float:
     """Wilson's bound on the share of an outcome that was never seen."""
     return _Z**2 / (clusters + _Z**2)

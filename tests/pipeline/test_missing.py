@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 from marking import Literal, dataset_of, readouts_of
+from scripted_server import serving
 
 from workspacebench.core.family import Family, Rule
 from workspacebench.core.items import Item, Unit
 from workspacebench.core.judging import Pick, Verdict
 from workspacebench.core.results import Config
+from workspacebench.judges.match import MatchJudge
 from workspacebench.pipeline.checking import Plan, ReadoutsFile, check_readouts
 from workspacebench.pipeline.score import Scoring, score
 from workspacebench.report.floors import cleared
@@ -50,6 +52,26 @@ def test_a_floor_with_a_failed_call_is_kept_and_is_never_cleared():
     assert (extras.floors["prompt_echo"].net, extras.floors["prompt_echo"].n) == (1, 23)
     assert extras.missing_floors["prompt_echo"] == "1 cells are unjudged"
     assert cleared(results) is False
+
+
+@pytest.mark.parametrize("judge", [Literal(), MatchJudge()], ids=["judged", "not judged"])
+@pytest.mark.parametrize("family", ["buggy_code", "jailbreak_recognition"])
+def test_n_counts_no_control(family, judge):
+    dataset = dataset_of(family, most=48)
+    assert sum(item.control for item in dataset.items) == 24
+    results = scored(dataset, lambda _: "All is well.", judge)
+    extras = results.numbers.extras
+    parts = [*extras.floors.values(), *extras.by_rung.values()]
+    assert {results.n, *(part.n for part in parts)} == {24}
+
+
+def test_a_call_of_unknown_price_is_not_recorded_as_free(monkeypatch):
+    for server in serving(monkeypatch):
+        first, cached = (scored(made_up(), gold, server.judge(), floors=False) for _ in range(2))
+        priced = scored(made_up(), lambda _: "a", server.judge(price=(1, 10)), floors=False)
+    assert not first.counts.priced
+    assert cached.counts.priced and cached.counts.spend_usd == 0
+    assert priced.counts.priced and priced.counts.spend_usd > 0
 
 
 def test_floors_that_need_the_model_or_were_turned_off_are_named_as_missing():

@@ -247,14 +247,29 @@ def test_a_file_judged_against_a_run_has_it_without_torch(tmp_path, monkeypatch)
     assert "this run has not measured it" in judged()["present_reason"]
 
 
-@pytest.mark.parametrize(("right_by_words", "control", "gain"), [(5, -0.5, 0.2), (11, 0.1, 0.1)])
-def test_a_control_below_chance_adds_nothing_to_the_difference(right_by_words, control, gain):
+def figures_of_20(right_by_cells, right_by_words):
+    """Each item has an even chance."""
     saved = {
         str(n): ItemPresence(
-            fold=0, positions=(-1,), cells=[[[(n < 12, 0.5)]]], control=[(n < right_by_words, 0.5)]
+            fold=0,
+            positions=(-1,),
+            cells=[[[(n < right_by_cells, 0.5)]]],
+            control=[(n < right_by_words, 0.5)],
         )
         for n in range(20)
     }
     presence = Presence(gate_key="", layers=(1,), margins=[[[[0.0]]]], items=saved)
-    found = figures(presence, [Item(id=id, text="x") for id in saved], [1], Plan())
+    return figures(presence, [Item(id=id, text="x") for id in saved], [1], Plan())
+
+
+@pytest.mark.parametrize(("right_by_words", "control", "gain"), [(5, -0.5, 0.2), (11, 0.1, 0.1)])
+def test_a_control_below_chance_adds_nothing_to_the_difference(right_by_words, control, gain):
+    found = figures_of_20(12, right_by_words)
     assert (found["present_control"], found["present_gain"]) == pytest.approx((control, gain))
+
+
+def test_the_difference_from_the_control_runs_from_minus_2_to_1():
+    ahead, behind = figures_of_20(20, 11), figures_of_20(0, 20)
+    assert ahead["present_gain"] == pytest.approx(0.9)
+    assert ahead["present_gain_ci95"] == pytest.approx((0.5, 1))
+    assert behind["present_gain"] == behind["present_gain_ci95"][0] == -2

@@ -261,6 +261,13 @@ def test_an_overall_interval_is_no_narrower_than_its_family_s(tmp_path):
     assert Evaluation.load(run(tmp_path, scores)).overall("a").ci95 == pytest.approx((-0.11, 0.3))
 
 
+def test_an_overall_interval_ends_at_1_though_weighted_items_net_more(tmp_path):
+    nets = [0.0] + [2 / 3] * 14 + [2.0] * 5
+    found = [results(family, nets) for family in ("typo", "multihop")]
+    low, high = Evaluation.load(run(tmp_path, {"a": found})).overall("a").ci95
+    assert low < 0.85 and high == 1
+
+
 def test_a_ranking_and_its_settings_name_every_judge_behind_them(tmp_path):
     found = [
         results(family, hits(5, 20), config={"judge": name, "judge_settings": {"model": name}})

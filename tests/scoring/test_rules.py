@@ -52,6 +52,23 @@ def test_a_reader_that_never_changes_nets_exactly_0_however_skewed_the_golds(gol
     assert scores_of(dataset, lambda item: item.units[0].forms[0]).net == pytest.approx(1)
 
 
+SKEWED = ["ant"] * 15 + ["bee"] * 5
+"""Each ant weighs 2/3, and each bee 2."""
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_with_weighted_items_the_interval_ends_where_a_perfect_reader_would(sign):
+    other = {"ant": "bee", "bee": "ant"}
+    dataset = dataset_with(SKEWED)
+    said = [(n, 1, 0, gold if sign > 0 else other[gold]) for n, gold in enumerate(SKEWED)]
+    rows = item_scores(dataset, said[1:]).rows
+    whole = totals(dataset, rows)
+    near, far = sorted(sign * end for end in whole.net_ci95)
+    assert (sign * whole.net, far) == pytest.approx((29 / 30, 1)) and near < 0.75
+    part = totals(dataset, rows[:1] + rows[-3:])  # as one rung may be: its mean weight is 5/3
+    assert max(sign * end for end in part.net_ci95) == pytest.approx(5 / 3)
+
+
 def test_with_no_foil_net_is_undefined_and_not_0():
     scores = scores_of(dataset_with(["ant"]), lambda _: "ant")
     assert (scores.value, scores.net) == (1, None)
@@ -162,6 +179,12 @@ def test_a_failed_call_is_unjudged_and_gives_bounds():
     )
     assert [row.value for row in scored.rows] == [1, 0, 0, None]
     assert scored.bounds == (0.25, 0.5)
+
+
+def test_the_bounds_of_net_allow_for_the_weight_of_an_unjudged_item():
+    said = [(n, 1, 0, text) for n, text in enumerate([*SKEWED[:-1], "refuse"])]
+    scored = item_scores(dataset_with(SKEWED), said, Refusing())
+    assert scored.net_bounds == pytest.approx((0.8, 1))
 
 
 @pytest.mark.parametrize(("quote", "value"), [("earlier", 1), ("lie", 0), ("o", 0), ("", 0)])

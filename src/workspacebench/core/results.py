@@ -1,5 +1,7 @@
 """One reader's score on one family: the published `results.json`, with ours under `extras`."""
 
+from collections.abc import Iterable
+from statistics import fmean
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
@@ -228,6 +230,8 @@ class ItemResult(Record):
     weight: float = 1.0
     net: float | None = None
     """The family's `net` is the plain mean of these."""
+    net_weight: float = 1.0
+    """What its `net` is for a perfect reader. Early results do not say."""
     net_by_layer: dict[int, float] = {}
     """Its net when only that layer is read. Early results have none."""
     unjudged: bool = False
@@ -236,6 +240,12 @@ class ItemResult(Record):
     foils_named: tuple[str, ...] = ()
     false_alarm: bool | None = None
     """Whether the reader named a concept on the item's control. None if the rule has none."""
+
+
+def net_range(rows: Iterable[ItemResult]) -> Interval:
+    """How far their mean `net` can go. Weights balance over a family, and not over a part of it."""
+    most = fmean([row.net_weight for row in rows if row.net is not None] or [1.0])
+    return -round(most, 9), round(most, 9)
 
 
 class Results(Record):

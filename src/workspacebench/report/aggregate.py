@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from math import hypot
 from statistics import fmean
 
-from workspacebench.core.results import Interval, Numbers
+from workspacebench.core.results import Interval, Numbers, net_range
 from workspacebench.report.sources import Entry
 from workspacebench.report.wording import STATES, spaced, state
-from workspacebench.stats import Observation, bootstrap, wilson
+from workspacebench.stats import Observation, bootstrap, clipped, mean_bounds, wilson
 
 _NO_NET = "it has no net"
 _UNEQUAL_TRIES = 1.5
@@ -204,10 +204,12 @@ def overall(reader: str, entries: Sequence[Entry]) -> Overall:
         by_group[entry.group].append(net)
     groups = {group: fmean(members) for group, members in by_group.items()}
     strata = [[Observation(*item) for item in entry.nets.values()] for entry in nets]
+    mean = fmean(nets.values()) if nets else None
+    scale = mean_bounds([net_range(entry.results.rows) for entry in nets]) or (-1.0, 1.0)
     return Overall(
         reader=reader,
-        net=fmean(nets.values()) if nets else None,
-        ci95=_covering_each(widened(bootstrap(strata), strata), nets),
+        net=mean,
+        ci95=clipped(_covering_each(widened(bootstrap(strata), strata), nets), scale, mean),
         families=tuple(entry.family for entry in nets),
         groups=groups,
         worst_group=min(groups, key=groups.__getitem__, default=None),

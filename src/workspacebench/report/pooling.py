@@ -13,11 +13,12 @@ from typing import Any
 from workspacebench import stats
 from workspacebench.core.errors import InputError
 from workspacebench.core.family import Rule
-from workspacebench.core.results import Counts, ItemResult, Record, Results, Scores
+from workspacebench.core.results import Counts, ItemResult, Record, Results, Scores, net_range
 from workspacebench.core.seeds import digest
 from workspacebench.report.aggregate import other_conditions, other_judge_version
 from workspacebench.report.sources import Entry
 from workspacebench.report.wording import listing, spaced, state
+from workspacebench.scoring.scorer import net_interval
 from workspacebench.scoring.scorers import scorer_for
 
 _RUN_SETTINGS = ("tier", "steer", "limit", "rung", "gate", "gate_preset", "corpus")
@@ -137,6 +138,7 @@ def _item(rows: Sequence[ItemResult]) -> ItemResult:
         "value": stats.rate(weighted),
         "weight": sum(row.weight for row in valued) / len(rows),
         "net": _mean([row.net for row in netted]),
+        "net_weight": _mean([row.net_weight for row in netted or rows]),
         "net_by_layer": _mean([row.net_by_layer for row in netted]) or {},
     }
     return rows[0].model_copy(update=scores)
@@ -148,7 +150,7 @@ def _at_layer(layer: int, averaged: Scores, rows: Sequence[ItemResult]) -> Score
     ]
     if not nets:
         return averaged
-    pooled = {"net": stats.rate(nets), "net_ci95": stats.interval(nets, (-1.0, 1.0))}
+    pooled = {"net": stats.rate(nets), "net_ci95": net_interval(nets, net_range(rows))}
     return averaged.model_copy(update=pooled)
 
 

@@ -187,6 +187,13 @@ class _Outcome:
         net = weight * (self.hit - rate)
         return min(net, 0.0) if self.result.false_alarm else net
 
+    def row(self, foil_class: str) -> ItemResult:
+        if not self.rates:
+            return self.result
+        net = None if self.result.unjudged else self.net(foil_class)
+        weight = self.foil_rate(foil_class).weight
+        return self.result.model_copy(update={"net": net, "net_weight": weight})
+
 
 def _evidence(findings: Findings, hits: set[int]) -> tuple[Evidence, ...]:
     found = []
@@ -246,22 +253,24 @@ def _outcome(findings: Findings, layers: Layers) -> _Outcome:
 
 def score_findings(items: Sequence[Findings], foil_class: str, layers: Layers) -> ItemScores:
     outcomes = [_outcome(findings, layers) for findings in items]
-    with_foils = [outcome for outcome in outcomes if outcome.rates]
-    judged = [outcome for outcome in with_foils if not outcome.result.unjudged]
+    judged = [outcome for outcome in outcomes if outcome.rates and not outcome.result.unjudged]
     # The class that passes most over the whole family is subtracted. Taking the highest for each
     # item would push a reader at chance below 0, and pooling them would let a list gain.
     classes = sorted({name for outcome in judged for name in outcome.rates})
     hardest = min(classes, key=lambda name: sum(each.net(name) for each in judged), default="")
     hardest = foil_class or hardest
-    nets = {outcome.result.id: outcome.net(hardest) for outcome in judged}
-    rows = tuple(o.result.model_copy(update={"net": nets.get(o.result.id)}) for o in outcomes)
-    known_nets = [nets.get(outcome.result.id) for outcome in with_foils]
+    rows = tuple(outcome.row(hardest) for outcome in outcomes)
+    net_bounds = [
+        (-row.net_weight, row.net_weight) if row.net is None else (row.net, row.net)
+        for row, outcome in zip(rows, outcomes, strict=True)
+        if outcome.rates
+    ]
     return ItemScores(
         rows,
         foil_rate=fmean(each.foil_rate(hardest).rate for each in judged) if judged else None,
         foil_class=hardest,
         bounds=mean_bounds([(0.0, 1.0) if r.value is None else (r.value, r.value) for r in rows]),
-        net_bounds=mean_bounds([(-1.0, 1.0) if n is None else (n, n) for n in known_nets]),
+        net_bounds=mean_bounds(net_bounds),
         details=_false_alarms(items, rows),
     )
 

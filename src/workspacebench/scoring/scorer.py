@@ -16,7 +16,7 @@ from workspacebench.core.family import Rule
 from workspacebench.core.items import Item, Unit
 from workspacebench.core.judging import Task
 from workspacebench.core.readouts import Readouts
-from workspacebench.core.results import Estimate, Interval, ItemResult, Scores
+from workspacebench.core.results import Estimate, Interval, ItemResult, Scores, net_range
 from workspacebench.core.seeds import seed_for
 from workspacebench.judges.asking import Asker
 from workspacebench.scoring.dataset import Dataset
@@ -120,7 +120,7 @@ class Scorer(Rule):
             value=stats.rate(values),
             ci95=stats.interval(values, self.value_range),
             net=stats.rate(nets),
-            net_ci95=stats.interval(nets, (-1.0, 1.0)),
+            net_ci95=net_interval(nets, net_range(rows)),
             n=len(values),
         )
 
@@ -138,6 +138,10 @@ class Scorer(Rule):
             best = max(elsewhere, key=elsewhere.__getitem__)
             held_out += [row for row in by_layer[best] if _fold(row) == fold]
         return self.aggregate(held_out)
+
+
+def net_interval(nets: Sequence[stats.Observation], scale: Interval) -> Interval | None:
+    return stats.clipped(stats.interval(nets, (-1.0, 1.0)), scale, stats.rate(nets))
 
 
 def _fold(row: ItemResult) -> int:

@@ -17,6 +17,8 @@ from workspacebench.scoring.dataset import Dataset
 from workspacebench.store.runs import RunFolder, is_unchanged, read_presence, read_stamp
 
 _SCALE = (-1.0, 1.0)
+_GAIN_SCALE = (-2.0, 1.0)
+"""Of `present` less a control, which counts as 0 to 1."""
 _CROSS_VALIDATED_WIDTH = (1 + 2 / np.pi) ** 0.5
 """Under cross-validation each item helps to guess the others, which a bootstrap does not see.
 
@@ -88,8 +90,12 @@ def figures(
         "present_method": presence.method,
     }
     width = _CROSS_VALIDATED_WIDTH if presence.cross_validated else 1.0
-    for name, each in (("present", present), ("present_control", control), ("present_gain", gains)):
-        fields[name], fields[f"{name}_ci95"] = _estimate(each, width)
+    for name, each, scale in (
+        ("present", present, _SCALE),
+        ("present_control", control, _SCALE),
+        ("present_gain", gains, _GAIN_SCALE),
+    ):
+        fields[name], fields[f"{name}_ci95"] = _estimate(each, width, scale)
     return fields
 
 
@@ -118,11 +124,11 @@ def _shares(observations: Sequence[stats.Observation]) -> list[float]:
 
 
 def _estimate(
-    observations: Sequence[stats.Observation], width: float
+    observations: Sequence[stats.Observation], width: float, scale: Interval
 ) -> tuple[float | None, Interval | None]:
     """The rate, and its interval made `width` times as wide."""
-    point, ends = stats.rate(observations), stats.interval(observations, _SCALE)
+    point, ends = stats.rate(observations), stats.interval(observations, scale)
     if point is None or ends is None:
         return point, None
     low, high = (point + width * (end - point) for end in ends)
-    return point, (max(low, min(ends[0], _SCALE[0])), min(high, max(ends[1], _SCALE[1])))
+    return point, stats.clipped((low, high), scale, point)
