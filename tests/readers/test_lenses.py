@@ -419,9 +419,44 @@ def test_words_only_drops_each_token_with_no_letter_or_digit_and_nothing_else(tm
     assert masked.settings == {**plain.settings, "words_only": "true"} != plain.settings
 
 
+def centred(spec, path, texts):
+    path.write_text("\n".join(json.dumps({"text": text}) for text in texts))
+    settings = ReaderSettings(corpus=path, options={"centre": "true"})
+    return open_reader(spec, tiny.subject(), settings)
+
+
+@pytest.mark.parametrize("name", ["logit", "tuned", "jlens", "rlens"])
+def test_a_centred_lens_reads_the_activation_less_its_layers_mean(tmp_path, name):
+    content = translators() if name == "tuned" else reference()
+    spec = name if name == "logit" else f"{name}@{written(tmp_path / 'lens.pt', content)}"
+    subject, texts = tiny.subject(), ["The river", "held out", "The capital of France is"]
+    seen = []
+    for text in texts[::2]:
+        ids = torch.tensor([[*subject.renderer.bos, *subject.renderer.encode(text)]])
+        seen.append(subject.model(ids, output_hidden_states=True).hidden_states[2][0, 1:])
+    plain, lens = opened(spec), centred(spec, tmp_path / "text.jsonl", texts)
+    expected = plain.reader.scores(VECTORS - torch.cat(seen).mean(0), 1)
+    torch.testing.assert_close(lens.reader.scores(VECTORS, 1), expected)
+    assert not torch.allclose(expected, plain.reader.scores(VECTORS, 1))
+    assert lens.settings.keys() - plain.settings.keys() == {"centre"}
+    assert centred(spec, tmp_path / "text.jsonl", texts).settings == lens.settings
+    assert centred(spec, tmp_path / "text.jsonl", texts[:2]).settings != lens.settings
+
+
+def test_centring_takes_the_models_own_samples_and_refuses_a_bank_or_no_blocks(tmp_path):
+    assert sorted(opened("logit", centre="true").reader.means) == [0, 1, 2, 3]
+    (bank := tmp_path / "bank.jsonl").write_text('{"text": "It has a trunk.", "units": []}')
+    with pytest.raises(InputError, match="this is a bank of items"):
+        open_reader("logit", tiny.subject(), ReaderSettings(corpus=bank, options={"centre": "1"}))
+    (partial := named("tiny")).has_blocks = False
+    with pytest.raises(InputError, match="centre=true needs the model's blocks"):
+        opened("logit", partial, centre="true")
+
+
+@pytest.mark.parametrize("option", ["words_only", "centre"])
 @pytest.mark.parametrize("name", ["tuned", "jlens"])
-def test_words_only_shares_the_fit_of_the_plain_lens(name):
-    factory, masked = factory_for(name), ReaderSettings(options={"words_only": "true"})
+def test_an_option_of_reading_shares_the_fit_of_the_plain_lens(name, option):
+    factory, masked = factory_for(name), ReaderSettings(options={option: "true"})
     subject = named("openai-community/gpt2" if name == "tuned" else "Qwen/Qwen3-8B")
     assert factory.fit_key(subject, masked) == factory.fit_key(subject, ReaderSettings())
     assert factory.published(subject, masked)

@@ -23,6 +23,8 @@ class LensOptions(ReaderOptions):
 class TokenLensOptions(LensOptions):
     words_only: bool = False
     """Leave out each token that has no letter or digit, whether or not it is some item's gold."""
+    centre: bool = False
+    """Subtract the layer's mean activation first. `open_reader` applies it."""
 
     @property
     def settings(self) -> dict[str, str]:
@@ -66,6 +68,8 @@ class Lens:
         self.cosine = cosine
         """Score W_U[v]·M·h / ‖Mᵀ·W_U[v]‖, with no norm, in place of W_U·norm(M·h)."""
         self.words_only = words_only
+        self.means: Mapping[int, Tensor] = {}
+        """By layer, for a centred lens: what is subtracted from h before anything else."""
         self._device = subject.head.weight.device
         self._lengths: dict[int, Tensor] = {}
         self._text: Callable[[int], str] = cache(lambda token: subject.decode([token]))
@@ -85,6 +89,8 @@ class Lens:
     def scores(self, vectors: Tensor, layer: int) -> Tensor:
         """[n, d_model] -> fp32 [n, vocabulary]."""
         moved = vectors.to(self._device, torch.float32)
+        if layer in self.means:
+            moved = moved - self.means[layer].to(moved)
         if layer in self.matrices:
             moved = moved @ self.matrices[layer].to(moved).T
         if layer in self.biases:

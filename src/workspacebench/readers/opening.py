@@ -15,6 +15,7 @@ from workspacebench.readers import hub
 from workspacebench.readers.base import LoadedReader, ReaderSettings, require_layers
 from workspacebench.readers.calling import read_cells
 from workspacebench.readers.catalog import READERS, BuiltIn
+from workspacebench.readers.centring import centred
 from workspacebench.readers.checkpoints import read_fit
 from workspacebench.readers.default_fits import PlacedSubject, check_default_fit, default_fit
 from workspacebench.readers.factory import Layers, ReaderFactory, factory_for
@@ -26,6 +27,7 @@ from workspacebench.readers.fits import (
     has_other_shape,
 )
 from workspacebench.readers.labels import ReaderSpec, labelled
+from workspacebench.readers.lens import TokenLensOptions
 from workspacebench.readers.own import check_own, open_own
 from workspacebench.readers.provenance import FittedOn, check_model
 from workspacebench.subject.model import Subject
@@ -64,6 +66,9 @@ def _open_built_in(spec: BuiltIn, subject: Subject, settings: ReaderSettings) ->
         opened = _load(factory, subject, _default_checkpoint(factory, subject, settings), settings)
     else:
         opened = factory.build(subject, settings)
+    options = factory.options(settings)
+    if isinstance(options, TokenLensOptions) and options.centre:
+        opened = centred(opened, subject, settings)
     return replace(opened, built_in=name)
 
 
