@@ -62,7 +62,7 @@ def test_n_counts_no_control(family, judge):
     results = scored(dataset, lambda _: "All is well.", judge)
     extras = results.numbers.extras
     parts = [*extras.floors.values(), *extras.by_rung.values()]
-    assert {results.n, *(part.n for part in parts)} == {24}
+    assert {results.n, *(part.n - part.n_controls for part in parts)} == {24}
 
 
 def test_a_call_of_unknown_price_is_not_recorded_as_free(monkeypatch):

@@ -261,6 +261,26 @@ def test_an_overall_interval_is_no_narrower_than_its_family_s(tmp_path):
     assert Evaluation.load(run(tmp_path, scores)).overall("a").ci95 == pytest.approx((-0.11, 0.3))
 
 
+def test_a_report_counts_no_control_among_the_items(tmp_path):
+    scored = results("buggy_code", hits(5, 48))
+    rows = [row.model_copy(update={"control": n >= 24}) for n, row in enumerate(scored.rows)]
+    folder = run(tmp_path, {"a": [scored.model_copy(update={"rows": tuple(rows)})]})
+    assert [record["n"] for record in Evaluation.load(folder).to_records()] == [24]
+
+
+def test_a_spend_that_is_unknown_is_reported_as_unknown(tmp_path):
+    def cost(evaluation):
+        return dict(origins(evaluation)[0].facts.grid())["judge cost, without cached verdicts"]
+
+    assert cost(published(tmp_path)) == "unknown"
+    folders = []
+    for seed, counts in enumerate([Counts(spend_usd=2), Counts(spend_usd=1, priced=False)]):
+        scored = results("typo", hits(5, 20)).model_copy(update={"counts": counts})
+        folders.append(run(tmp_path / f"s{seed}", {"a": [scored]}, seed=seed))
+    assert cost(Evaluation.load(folders[1])) == "unknown; the calls of known price cost $1.00"
+    assert not Evaluation.load(*folders, pool_seeds=True)["a", "typo"].counts.priced
+
+
 def test_an_overall_interval_ends_at_1_though_weighted_items_net_more(tmp_path):
     nets = [0.0] + [2 / 3] * 14 + [2.0] * 5
     found = [results(family, nets) for family in ("typo", "multihop")]

@@ -110,4 +110,8 @@ class Judge(Protocol):
 
     @property
     def spend_usd(self) -> float:
-        """What its calls have cost so far."""
+        """What its calls have cost so far, where that is known."""
+
+    @property
+    def unpriced_calls(self) -> int:
+        """How many of its calls so far `spend_usd` leaves out."""

@@ -38,6 +38,8 @@ class Scores(Record):
     net: float | None = None
     net_ci95: Interval | None = None
     n: int = 0
+    n_controls: int = 0
+    """Those of `n` that are controls, which some rules give a `value`. Reports leave them out."""
 
 
 class Estimate(Record):
@@ -180,6 +182,9 @@ class Counts(Record):
     """Verdicts that rested on a quote which is not in the readout, and so earned nothing."""
     skipped_rows: int = 0
     spend_usd: float = 0.0
+    """Of the calls whose cost is known."""
+    priced: bool = True
+    """False if some call's cost is unknown, and so the whole spend is too."""
 
 
 class Config(Record):
@@ -257,6 +262,7 @@ class Results(Record):
     """The judge is the release's."""
     config: Config = Config()
     n_items: int = 0
+    """As the published tool counts them: with any controls that `value` is a mean over."""
     counts: Counts = Counts()
     numbers: Numbers
     rows: tuple[ItemResult, ...] = ()
@@ -266,6 +272,11 @@ class Results(Record):
         return self.model_copy(
             update={"numbers": self.numbers.model_copy(update={"extras": extras})}
         )
+
+    @property
+    def n(self) -> int:
+        """How many items there are, without their controls."""
+        return self.n_items - sum(row.control for row in self.rows)
 
     @property
     def value(self) -> float | None:

@@ -26,6 +26,7 @@ class MatchJudge:
     name = "match"
     pinned = False
     spend_usd = 0.0
+    unpriced_calls = 0
 
     def supports(self, task: Task) -> bool:
         return task in ("mentions", "choice", "numbers", "summary")

@@ -144,7 +144,7 @@ def _compared(
         ratings=[stats.Rating(old.cluster, earns(old), earns(new)) for old, new in rated],
         value=_shift(scorer.values(before), scorer.values(after), scorer.value_range),
         net=_shift(scorer.nets(before), scorer.nets(after), (0.0, 1.0)),
-        n_items=len(judged),
+        n_items=sum(not row.control for row in before),
         n_unjudged=len(pairs) - len(judged),
         n_void=asker.n_void,
         is_unreliable=asker.is_unreliable,

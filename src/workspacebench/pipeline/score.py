@@ -76,11 +76,11 @@ def score(scoring: Scoring, checked: CheckedReadouts, config: Config) -> Results
     """`config` names the reader and the model."""
     dataset, judge, scorer = scoring.dataset, scoring.judge, scoring.scorer
     config, texts = _completed(config, scoring, checked), _count_texts(checked.readouts)
-    spent, asker = judge.spend_usd, Asker(judge)
+    spent, unpriced, asker = judge.spend_usd, judge.unpriced_calls, Asker(judge)
     if reason := cannot_judge(dataset, scorer, judge, config.readout_kind):
         rows: Sequence[ItemResult] = ()
         totals, extras = Scores(), Extras(status="not_judged", reason=reason)
-        n_items, unjudged = len(dataset.items), texts.cells
+        n_items, unjudged = sum(not item.control for item in dataset.items), texts.cells
     else:
         judged = scorer.judge(dataset, checked.readouts, asker)
         scores = judged.score(None)
@@ -119,6 +119,7 @@ def score(scoring: Scoring, checked: CheckedReadouts, config: Config) -> Results
             n_void_verdicts=asker.n_void,
             skipped_rows=checked.skipped_rows,
             spend_usd=judge.spend_usd - spent,
+            priced=judge.unpriced_calls == unpriced,
         ),
         numbers=Numbers(
             metric=scorer.metric,

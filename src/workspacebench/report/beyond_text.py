@@ -45,7 +45,7 @@ def false_alarms(results: Results) -> Estimate:
 
 def _figures(results: Results) -> str:
     net = estimate(results.net, results.numbers.extras.net_ci95)
-    text = f"net {net} on {count(results.n_items, 'injected concept')}"
+    text = f"net {net} on {count(results.n, 'injected concept')}"
     rate = false_alarms(results).value
     if rate is None:
         return text

@@ -362,7 +362,7 @@ def _net_by_family(scores: ResultSet) -> Figure | None:
             found += own
             points[entry] = _point("x", extras.net, extras.net_ci95) | {
                 "floor": floor.level if floor else None,
-                "n": entry.results.n_items,
+                "n": entry.results.n,
                 "marks": marks(own),
             }
     return _by_family(scores, "net", _NET, points, found)

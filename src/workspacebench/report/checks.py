@@ -118,7 +118,7 @@ def _has_status(wanted: Status) -> Check:
         extras, value = _extras(entry), entry.results.value
         if extras.status != wanted:
             return ""
-        reason = extras.reason.rstrip(".") or count(entry.results.n_items, "item")
+        reason = extras.reason.rstrip(".") or count(entry.results.n, "item")
         if wanted == "incomplete" and (extras.bounds or value is not None):
             reason += f"; value {bounds(extras.bounds) if extras.bounds else provisional(value)}"
         return reason
@@ -159,7 +159,7 @@ def _untested_judge(entry: Entry) -> str:
 
 
 def _few_items(entry: Entry) -> str:
-    n = entry.results.n_items
+    n = entry.results.n
     return f"n {n}" if is_measured(entry) and n < _FEW_ITEMS else ""
 
 

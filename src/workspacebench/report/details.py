@@ -32,7 +32,8 @@ def tables(entry: Entry) -> list[Table]:
 
 def _scores_row(label: str, scores: Scores, *own_caveats: Caveat) -> list[Cell]:
     net, value = estimate(scores.net, scores.net_ci95), estimate(scores.value, scores.ci95)
-    return [Cell(label, caveats=own_caveats), Cell(net), Cell(value), Cell(scores.n or "")]
+    n = scores.n - scores.n_controls
+    return [Cell(label, caveats=own_caveats), Cell(net), Cell(value), Cell(n or "")]
 
 
 def _floor_rows(entry: Entry) -> list[list[Cell]]:
@@ -57,7 +58,7 @@ def _scores_table(entry: Entry) -> Table:
             ci95=numbers.ci95,
             net=extras.net,
             net_ci95=extras.net_ci95,
-            n=entry.results.n_items,
+            n=entry.results.n,
         )
         rows.append(_scores_row("this reader", own, *caveats.of(entry)))
         if extras.best_layer:

@@ -89,7 +89,7 @@ def subsets(scores: ResultSet) -> dict[str, Sequence[str]]:
 def sizes(scores: ResultSet, family: str) -> tuple[Cell, Cell]:
     """A family's n and rung. Where readers differ, each distinct one."""
     entries = scores.family_entries(family)
-    counts = dict.fromkeys(str(entry.results.n_items) for entry in entries)
+    counts = dict.fromkeys(str(entry.results.n) for entry in entries)
     rungs = dict.fromkeys(entry.rung_label for entry in entries if entry.rungs)
     close = [caveat for entry in entries if rungs for caveat in caveats.close_choice(entry.gate)]
     return Cell(" / ".join(counts)), Cell(" / ".join(rungs), caveats=close)

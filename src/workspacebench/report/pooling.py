@@ -117,6 +117,7 @@ def _results(seeds: Sequence[Results]) -> Results:
     numbers = {"value": totals.value, "ci95": totals.ci95}
     numbers["extras"] = averaged.model_copy(update=changes)
     counts = {name: sum(getattr(r.counts, name) for r in seeds) for name in Counts.model_fields}
+    counts["priced"] = all(results.counts.priced for results in seeds)
     bank_hash = digest([results.config.bank_hash for results in seeds])
     return first.model_copy(
         update={

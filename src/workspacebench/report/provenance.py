@@ -43,8 +43,10 @@ def _run_facts(run: RunInfo) -> dict[str, str]:
 
 
 def _cost(entries: Sequence[Entry]) -> str:
-    """Results record a call of unknown price as costing nothing."""
+    """Early results record a call of unknown price as costing nothing."""
     usd = sum(entry.results.counts.spend_usd for entry in entries)
+    if not all(entry.results.counts.priced for entry in entries):
+        return "unknown" + (f"; the calls of known price cost {dollars(usd)}" if usd else "")
     if not usd and any("judge_url" in entry.results.config.judge_settings for entry in entries):
         return "none recorded: the verdicts were cached, or no price is known"
     return dollars(usd)

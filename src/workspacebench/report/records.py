@@ -70,7 +70,7 @@ def _score_fields(entry: Entry) -> dict[str, Value]:
         "group": entry.group,
         "status": extras.status,
         "reason": extras.reason,
-        "n": results.n_items,
+        "n": results.n,
         "rung": entry.rung_label,
         "net": extras.net if measured else None,
         **_interval_fields("net", extras.net_ci95 if measured else None),
@@ -200,7 +200,7 @@ def layers(results: ResultSet) -> Table:
         extras, found = entry.results.numbers.extras, caveats.of(entry)
         for layer, own in sorted(extras.by_layer.items()):
             shown = own if extras.status == "measured" else Scores()
-            fields = _about(entry, layer=layer) | {"n": own.n}
+            fields = _about(entry, layer=layer) | {"n": own.n - own.n_controls}
             fields |= {"net": shown.net, **_interval_fields("net", shown.net_ci95)}
             fields |= {"value": shown.value, **_interval_fields("value", shown.ci95)}
             rows.append(_row(fields | _source_fields([entry]), found))

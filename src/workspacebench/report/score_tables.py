@@ -66,7 +66,7 @@ def _family_row(family: str, entry: Entry | None) -> dict[str, Cell]:
     if entry:
         row["value"] = _value_cell(entry)
         row["value's floor"] = _floor_cell(entry)
-        row["n"] = Cell(entry.results.n_items)
+        row["n"] = Cell(entry.results.n)
         row["rung"] = Cell(entry.rung_label, caveats=caveats.close_choice(entry.gate))
     return row
 

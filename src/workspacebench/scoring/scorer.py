@@ -122,6 +122,7 @@ class Scorer(Rule):
             net=stats.rate(nets),
             net_ci95=net_interval(nets, net_range(rows)),
             n=len(values),
+            n_controls=sum(row.control and row.value is not None for row in rows),
         )
 
     def at_best_layer(self, by_layer: Mapping[int, Sequence[ItemResult]]) -> Scores | None:

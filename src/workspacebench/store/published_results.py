@@ -26,7 +26,7 @@ def as_ours(data: Any) -> Any:
         extras = {"status": "incomplete", "reason": "some cells are missing or unjudged"}
     return _defined(data) | {
         "config": {name: str(config.get(name, "")) for name in ("judge_model", "prompt_version")},
-        "counts": counts,
+        "counts": counts | {"priced": "spend_usd" in counts},
         "numbers": numbers | {"extras": extras},
         "rows": [],
     }

@@ -30,6 +30,7 @@ class Caller:
         self.used = Usage()
         self.spend_usd = 0.0
         """The total of the calls whose cost is known. `used.cost_usd` is None unless all are."""
+        self.unpriced_calls = 0
         self._budget, self._pace = budget, pace
         self._lock = threading.Lock()
         self._failures_in_a_row = 0
@@ -116,6 +117,7 @@ class Caller:
         with self._lock:
             self.used += usage
             self.spend_usd += usage.cost_usd or 0.0
+            self.unpriced_calls += usage.cost_usd is None
 
     def _error_that_ends_the_run(self, failure: Failure) -> BenchError | None:
         if failure.kind in ("too_long", "blocked"):

@@ -38,6 +38,7 @@ class HfJudge(ChatJudge):
 
     pinned = False
     spend_usd = 0.0
+    unpriced_calls = 0
 
     def __init__(self, name: str, device: str = "auto", dry_run: bool = False) -> None:
         super().__init__(name, dry_run)

@@ -138,6 +138,10 @@ class HostedJudge(ChatJudge):
     def spend_usd(self) -> float:
         return self._caller.spend_usd
 
+    @property
+    def unpriced_calls(self) -> int:
+        return self._caller.unpriced_calls
+
     def check(self) -> None:
         """Ask one easy question, unless this model has answered before."""
         request = self._request([_SET_UP_QUESTION])

@@ -60,6 +60,7 @@ class LocalJudge:
     name = "local"
     pinned = False
     spend_usd = 0.0
+    unpriced_calls = 0
 
     def __init__(self, models: Mapping[str, str] = {}, device: str = "auto") -> None:
         for role, model in models.items():
