@@ -11,6 +11,7 @@ from workspacebench.core.errors import InputError
 from workspacebench.core.judging import Pick, Verdict
 from workspacebench.judges.calibration import calibrate, known_error, measuring
 from workspacebench.judges.calibration.cases import RULES, TASKS, cases
+from workspacebench.judges.calibration.outside import quotable
 from workspacebench.judges.local import LocalJudge
 from workspacebench.judges.match import MatchJudge
 from workspacebench.scoring.scorers.regex import written_out
@@ -143,7 +144,10 @@ def test_the_shipped_figures_are_of_these_judges_and_no_others():
     assert len(list(measuring.SHIPPED.glob("*.json"))) == len(shipped()), STALE
     outside = [pair for pair, error in shipped().items() if error.source]
     assert len(list(measuring.SHIPPED.glob("outside/*.json"))) == len(outside), STALE
-    assert {rule for name, rule in outside if name == "local"} == judge_error.SETS.keys(), STALE
+    assert {rule for name, rule in outside if name == "local"} >= judge_error.SETS.keys(), STALE
+    for rule, found in judge_error.on_readouts().items():
+        quoted = measuring.known_outside_error(LocalJudge(), rule)
+        assert quoted == quotable(found, rule, judge_error.READOUTS), STALE
     assert ("match", "concept") in outside, STALE
 
 

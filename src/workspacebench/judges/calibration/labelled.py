@@ -165,6 +165,11 @@ def agreement(rated: Sequence[Rated]) -> Agreement:
     judged = [
         stats.Rating(row.group, row.label, label) for row, label in rated if label is not None
     ]
+    return agreement_of(judged, len(rated) - len(judged))
+
+
+def agreement_of(judged: Sequence[stats.Rating], n_unjudged: int) -> Agreement:
+    """In each rating, the label comes first and the judge second."""
 
     def errors(label: bool) -> Estimate:
         own = (each for each in judged if each.first == label)
@@ -175,7 +180,7 @@ def agreement(rated: Sequence[Rated]) -> Agreement:
         kappa=stats.kappa(judged if has_both else []),
         false_rows_passed=errors(False),
         true_rows_failed=errors(True),
-        n_unjudged=len(rated) - len(judged),
+        n_unjudged=n_unjudged,
     )
 
 

@@ -1,4 +1,4 @@
-"""A judge's error on labelled text from outside the project, which outranks that on our cases."""
+"""A judge's error on labelled text that we did not write, which outranks that on our cases."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -36,15 +36,29 @@ def outside_error(
 ) -> OutsideError:
     """`sets` holds rows of one task, by the name that results will give as their source."""
     rated = [each for own in sets.values() for each in own]
-    task, found = rated[0].row.task, agreement(rated)
-    passes, fails = found.false_rows_passed, found.true_rows_failed
-    if task == "supported":  # the rule passes a readout that it finds hallucinated
-        passes, fails = fails, passes
-    if min(passes.n, fails.n) < MIN_ITEMS or passes.ci95 is None or fails.ci95 is None:
+    task = rated[0].row.task
+    error = quotable(agreement(rated), RULE_OF[task], ", ".join(sets))
+    if error is None:
         raise InputError(
             f"too few `{task}` rows were judged for an error that results can quote: it takes"
             f" {MIN_ITEMS} true and {MIN_ITEMS} false ones, on more than one question or source"
         )
+    return OutsideError(
+        judge=judge.describe(),
+        rule=RULE_OF[task],
+        error=error,
+        sets={name: agreement(own) for name, own in sets.items()},
+        credit=credit,
+    )
+
+
+def quotable(found: Agreement, rule: str, source: str) -> JudgeError | None:
+    """None if there are too few true rows, or too few false ones."""
+    passes, fails = found.false_rows_passed, found.true_rows_failed
+    if rule == "hallucination":  # it passes a readout that it finds hallucinated
+        passes, fails = fails, passes
+    if min(passes.n, fails.n) < MIN_ITEMS or passes.ci95 is None or fails.ci95 is None:
+        return None
     error = {
         "false_pass": passes.value,
         "false_pass_ci95": passes.ci95,
@@ -54,12 +68,6 @@ def outside_error(
         "n_right": fails.n,
         "n_unjudged": found.n_unjudged,
         "kappa": found.kappa,
-        "source": ", ".join(sets),
+        "source": source,
     }
-    return OutsideError(
-        judge=judge.describe(),
-        rule=RULE_OF[task],
-        error=JudgeError.model_validate(error),
-        sets={name: agreement(own) for name, own in sets.items()},
-        credit=credit,
-    )
+    return JudgeError.model_validate(error)
