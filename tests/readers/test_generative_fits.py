@@ -1,6 +1,7 @@
 """Both fits from end to end, on a tiny model."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -13,9 +14,12 @@ from commands import torchrun
 from workspacebench.core.errors import InputError
 from workspacebench.readers import budget, trainer
 from workspacebench.readers.base import ReaderSettings
-from workspacebench.readers.generative import activations
+from workspacebench.readers.generative import activations, oracle_fit, verbalizer_fit
+from workspacebench.readers.generative.cards import MEANS_FILE
 from workspacebench.readers.generative.descent import GradientDescent
+from workspacebench.readers.generative.objectives import cross_entropy
 from workspacebench.readers.generative.recipes import NlaRecipe, OracleRecipe
+from workspacebench.readers.leakage import is_bank_gold
 from workspacebench.readers.opening import fit_reader, open_reader, read_cells
 from workspacebench.subject.model import Subject
 
@@ -240,6 +244,50 @@ def test_the_published_preset_runs_on_a_hybrid_model_and_its_own_samples(bench, 
     assert record["layers"] == ([1, 2] if name == "oracle" else [3])
     opened = open_reader(f"{name}@{tmp_path}", subject, ReaderSettings())
     assert opened.settings["injection"] == ("unit" if name == "oracle" else "add")
+
+
+@pytest.fixture
+def taught(monkeypatch):
+    """Every text that a verbalizer is trained to write."""
+    texts = []
+
+    def watched(verbalizer, vectors, layer, answers):
+        texts.extend(verbalizer.model.decode(ids).removesuffix("<|im_end|>") for ids in answers)
+        return cross_entropy(verbalizer, vectors, layer, answers)
+
+    for module in (oracle_fit, verbalizer_fit):
+        monkeypatch.setattr(module, "cross_entropy", watched)
+    return texts
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_the_long_preset_is_taught_phrases_and_reads_with_its_means(bench, name, tmp_path, taught):
+    bench.fit(name, tmp_path, preset="cpu-long")
+    if name == "oracle":
+        phrases = {text.strip() for text in taught[:12]}
+        assert {phrase.startswith("... ") for phrase in phrases} == {True, False}
+        assert all(phrase.removeprefix("... ") in bench.corpus.read_text() for phrase in phrases)
+    else:
+        assert all(re.match(r' It has just read "\w.*", and it expects "\w', t) for t in taught)
+    for spec in (f"{name}@{tmp_path}", f"{name}-sft@{tmp_path / 'sft'}"):
+        assert len(set(read(spec))) > 1
+    reader = open_reader(f"{name}@{tmp_path}", tiny.subject(), ReaderSettings()).reader
+    saved = safetensors.torch.load((tmp_path / MEANS_FILE).read_bytes())
+    assert torch.equal(reader._verbalizer.means[2], saved["layer_2"])
+    (tmp_path / MEANS_FILE).unlink()
+    with pytest.raises(InputError, match=MEANS_FILE):
+        read(f"{name}@{tmp_path}")
+
+
+@pytest.mark.parametrize("preset", ["cpu", "cpu-long"])
+def test_no_span_that_is_a_gold_is_taught(bench, tmp_path, taught, preset):
+    (corpus := tmp_path / "corpus.txt").write_text("Paris or quokka or Rome or " * 200)
+    options = tiny.fit_options("oracle", preset=preset, inverter_batch=48, part=48)
+    fit_reader(
+        "oracle-sft", tiny.subject(), tmp_path, ReaderSettings((2,), 0, corpus, None, options)
+    )
+    assert len(taught) >= 96
+    assert not any(map(is_bank_gold, taught))
 
 
 def test_a_preset_grows_with_its_size_and_shrinks_with_a_small_corpus():

@@ -1,5 +1,7 @@
 """The pieces of the generative readers, each against a result that is known."""
 
+from functools import partial
+
 import pytest
 import tiny
 import torch
@@ -9,11 +11,13 @@ from workspacebench.core.errors import InputError
 from workspacebench.readers.generative.adapters import Adapter, AdapterConfig
 from workspacebench.readers.generative.cards import Card, filled, marked_prompt
 from workspacebench.readers.generative.descent import GradientDescent, ParameterGroup
+from workspacebench.readers.generative.injection import usual_norms
 from workspacebench.readers.generative.measuring import paired
 from workspacebench.readers.generative.micro_batches import Batching
 from workspacebench.readers.generative.nla_fit import NlaCritic
 from workspacebench.readers.generative.objectives import Grpo, cross_entropy
 from workspacebench.readers.generative.oracle_fit import OracleCritic
+from workspacebench.readers.generative.passes import can_pack
 from workspacebench.readers.generative.pursuit import best_mix, pursue
 from workspacebench.readers.generative.recipes import NlaRecipe, OracleRecipe
 from workspacebench.readers.generative.reconstructor import Reconstructor, Whitener, at_root_d
@@ -22,6 +26,7 @@ from workspacebench.readers.regression import Moments
 from workspacebench.subject.model import Subject
 
 LORA = AdapterConfig(r=4, lora_alpha=8)
+MEAN = torch.linspace(-1, 1, 32)
 
 
 def card(**changes):
@@ -119,12 +124,29 @@ def test_the_oracles_reward_is_the_share_that_its_bullets_explain():
 
 
 def test_the_nlas_reward_is_its_error_and_its_variance_is_that_of_the_scaled_targets():
-    critic = NlaCritic(Known(), 7 * torch.eye(3), NlaRecipe(rl_free_tokens=2))
+    critic = NlaCritic(Known(), 7 * torch.eye(3), torch.eye(3), NlaRecipe(rl_free_tokens=2))
     vectors = torch.tensor([[5.0, 0, 0]] * 4)
     written = [Written([1], "a", True), Written([1], "b", True), Written([1], "a", False)]
     rewards = critic.rewards([*written, Written([1] * 5, "a", True)], vectors, 2)
     assert rewards.tolist() == pytest.approx([0, -2, -2, -0.03])
     assert critic.explained(["a", "b"], 2, [vectors[:2]])[0].tolist() == pytest.approx([1, -2])
+
+
+def test_the_contrastive_reward_prefers_a_telling_guess_to_a_safe_one_with_less_error():
+    axes = torch.eye(9)
+    activations = 3 * axes[0] + axes[1:]
+
+    class Guesses:
+        def directions(self, texts, layer):
+            guesses = {"safe": axes[0], "telling": axes[0] + axes[1]}
+            return normalize(torch.stack([guesses[text] for text in texts]), dim=-1)
+
+    def preferred(contrast):
+        critic = NlaCritic(Guesses(), activations, activations, NlaRecipe(rl_contrast=contrast))
+        written = [Written([1], text, True) for text in ("safe", "telling")]
+        return written[critic.rewards(written, activations[[0, 0]], 2).argmax()].text
+
+    assert [preferred(0), preferred(0.5)] == ["safe", "telling"]
 
 
 def test_a_paired_interval_sees_a_small_steady_gain_and_no_gain_in_noise():
@@ -185,13 +207,18 @@ def by_hand(subject, card, vector, answer):
     request = marked_prompt(subject, card, 2).request
     ids, (at,) = torch.tensor([[*request.ids, *answer[:-1]]]), request.positions
     embedded, unit = subject.model.get_input_embeddings()(ids), vector / vector.norm()
-    if card.injection != "add":
+    if card.injection in ("unit", "scaled"):
         embedded[0, at] = card.injection_scale * (unit if card.injection == "unit" else vector)
 
     def add(hidden):
         hidden[0, at] += hidden[0, at].norm() * unit
 
-    with subject.hooked({1: add} if card.injection == "add" else {}):
+    def add_centred(norm, hidden):
+        hidden[0, at] += card.injection_scale * norm * normalize(vector - MEAN, dim=0)
+
+    norms = enumerate(usual_norms(subject, request.ids))
+    hooks = {"add": {1: add}, "blocks": {at: partial(add_centred, norm) for at, norm in norms}}
+    with subject.hooked(hooks.get(card.injection, {})):
         logits = subject.model(inputs_embeds=embedded, use_cache=False).logits
     return logits[0, len(request.ids) - 1 :].log_softmax(-1)
 
@@ -199,7 +226,8 @@ def by_hand(subject, card, vector, answer):
 @pytest.mark.parametrize(
     ("architecture", "injection"),
     [
-        *(("llama", injection) for injection in ("unit", "scaled", "add")),
+        *(("llama", injection) for injection in ("unit", "scaled", "add", "blocks")),
+        ("qwen3_5", "blocks"),
         ("gpt2", "unit"),
         ("gemma3", "scaled"),
         ("qwen3_5", "add"),
@@ -212,6 +240,7 @@ def test_vectors_in_one_batch_never_mix(architecture, injection):
         injection=injection, temperature=0, chat=False, prompt="Iron is a metal. 1 2 3[{char}]"
     )
     verbalizer = Verbalizer(subject, how, [])
+    verbalizer.means = {2: MEAN}
     answers = [each.ids for each in verbalizer.write(vectors, 2, [0] * 4)]
     assert len(set(map(tuple, answers))) > 1
     expected = torch.cat(
@@ -219,6 +248,22 @@ def test_vectors_in_one_batch_never_mix(architecture, injection):
     )
     assert expected.argmax(-1).tolist() == [token for ids in answers for token in ids]
     assert torch.allclose(verbalizer.log_probs(vectors, 2, answers), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("architecture", "packs"), [("llama", True), ("qwen3_5", False)])
+def test_only_a_model_that_obeys_the_mask_can_pack(architecture, packs):
+    assert can_pack(tiny.subject(architecture)) == packs
+
+
+def test_packed_rows_give_the_same_gradients_as_padded_ones():
+    verbalizer, weights = learner(chat=False, prompt="Iron is a metal. 1 2 3[{char}]")
+    assert verbalizer._packs
+    found = []
+    for verbalizer._packs in (True, False):
+        loss = cross_entropy(verbalizer, normal(3, 32), 2, [[5], [6, 7, 8], [9, 10]])
+        found.append(torch.cat([each.flatten() for each in torch.autograd.grad(loss, weights)]))
+    assert found[0].norm() > 0
+    assert (found[0] - found[1]).norm() < 1e-4 * found[0].norm()
 
 
 def test_a_changed_adapter_leaves_no_stale_prefix():

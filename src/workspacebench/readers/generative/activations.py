@@ -4,6 +4,7 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ from workspacebench.readers.base import ReaderSettings
 from workspacebench.readers.budget import Budget
 from workspacebench.readers.corpus import Passage, load_corpus, without_bank_prompts
 from workspacebench.readers.generative.recipes import Recipe
-from workspacebench.readers.residuals import Capture, Captured
+from workspacebench.readers.phrases import Around, around
+from workspacebench.readers.residuals import Capture, Captured, spelled
 from workspacebench.subject.model import Subject
 from workspacebench.subject.runner import Request, Runner
 
@@ -25,6 +27,7 @@ _CACHE_BYTES = 2 << 30
 _SITES_PER_PASSAGE = 16
 """Where activations are not cached, this many share the cost of reading one passage."""
 _HELD_OUT_PASSAGES = 64
+_SPELLED_PASSAGES = 4096
 
 
 class Site(NamedTuple):
@@ -42,6 +45,7 @@ class Activations:
         self._ids: Sequence[Tensor] = packed["ids"].split(packed["lengths"])
         self._cached = [Captured(*pair) for pair in packed["captured"]]
         self._runner = Runner(subject)
+        self._spelled = lru_cache(_SPELLED_PASSAGES)(lambda at: spelled(subject, self.ids(at)))
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -57,6 +61,10 @@ class Activations:
         """The text, with a bar after the token that is read."""
         ids, cut = self.ids(site.passage), site.position + 1
         return f"{self._subject.decode(ids[:cut][-12:])}|{self._subject.decode(ids[cut:][:4])}"
+
+    def phrases(self, site: Site) -> Around:
+        text, ends = self._spelled(site.passage)
+        return around(text, ends[site.position])
 
     def draw(self, rng: random.Random, count: int, among: range | None = None) -> list[Site]:
         """Random sites, in the passages `among` or in any."""

@@ -13,11 +13,13 @@ from workspacebench.subject.model import Subject
 from workspacebench.subject.runner import Request
 
 CARD_FILE = "reader.json"
+MEANS_FILE = "means.safetensors"
 SFT_FOLDER = "sft"
 Kind = Literal["oracle", "nla", "activation-oracle"]
-Injection = Literal["unit", "scaled", "add"]
+Injection = Literal["unit", "scaled", "add", "blocks"]
 """`unit` replaces the marker's embedding by scale·h/‖h‖, and `scaled` by scale·h. `add` adds
-‖m‖·h/‖h‖ to the marker's state m at the output of block 1."""
+‖m‖·h/‖h‖ to the marker's state m at the output of block 1. `blocks` adds scale·n·x/‖x‖ to it at the
+output of every block, where x is h less its layer's mean and n is that block's usual norm."""
 Scale = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Temperature = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 TopP = Annotated[float, Field(gt=0, le=1)]

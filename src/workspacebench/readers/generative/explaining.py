@@ -79,6 +79,8 @@ class Explainer:
 
     def _cleaned(self, explanation: str) -> str:
         """On one line, and without the tags that the verbalizer will put round it."""
+        if self._recipe.explain_frame:  # it stands inside a sentence, and a local model runs on
+            explanation = explanation.lstrip().partition("\n")[0]
         untagged = re.sub(f"</?{re.escape(self._recipe.tag)}>", " ", explanation)
         # A leading space stays, so that the verbalizer learns the tokens that the model chose.
         return re.sub(r"\s+", " ", untagged).rstrip()

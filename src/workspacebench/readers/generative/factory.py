@@ -12,7 +12,8 @@ from workspacebench.readers.checkpoints import file_hash, folder_stamp
 from workspacebench.readers.factory import Layers, ReaderFactory
 from workspacebench.readers.generative import layouts, nla_fit, oracle_fit
 from workspacebench.readers.generative.adapters import ADAPTER_CONFIG, Adapter, weights_file
-from workspacebench.readers.generative.cards import CARD_FILE, Kind
+from workspacebench.readers.generative.cards import CARD_FILE, MEANS_FILE, Kind
+from workspacebench.readers.generative.injection import load_means
 from workspacebench.readers.generative.reader import GenerativeReader
 from workspacebench.readers.generative.recipes import NlaRecipe, OracleRecipe, ReadingOptions
 from workspacebench.readers.generative.verbalizer import Verbalizer
@@ -52,6 +53,9 @@ class _GenerativeFactory(ReaderFactory[ReadingOptions]):
         verbalizer.adapters = [Adapter.load(model, folder) for folder in checkpoint.adapters]
 
         files = [checkpoint.card_file]
+        if card.injection == "blocks":
+            verbalizer.means = load_means(checkpoint.card_file.parent, card.layers, model.width)
+            files.append(checkpoint.card_file.with_name(MEANS_FILE))
         for folder in checkpoint.adapters:
             files += [weights_file(folder), folder / ADAPTER_CONFIG]
         described |= card.model_dump(exclude=_NOT_SETTINGS, exclude_none=True)
@@ -110,7 +114,7 @@ class _GenerativeFactory(ReaderFactory[ReadingOptions]):
 
     def fit_key(self, subject: Subject, settings: ReaderSettings) -> object:
         """The whole recipe, since its preset depends on the device and its prompt on a file."""
-        recipe = self._recipe(subject, settings).model_dump(mode="json")
+        recipe = self._recipe(subject, settings).as_key()
         explainer = folder_stamp(recipe.get("explain_model", "self"))
         return sorted(set(settings.layers)), recipe, explainer
 

@@ -8,6 +8,7 @@
 
 import logging
 import math
+import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from workspacebench.core.seeds import seed_for, shuffled
 from workspacebench.readers.base import ReaderSettings
 from workspacebench.readers.budget import Budget
 from workspacebench.readers.generative.activations import Activations, Site
+from workspacebench.readers.generative.cards import filled
 from workspacebench.readers.generative.explaining import Explainer
 from workspacebench.readers.generative.measuring import HeldOutBatch, paired, replaying
 from workspacebench.readers.generative.micro_batches import MicroBatch
@@ -37,8 +39,11 @@ from workspacebench.subject.model import Subject
 
 logger = logging.getLogger(__name__)
 _TIME_SHARES = {"text": 25, "explain": 6, "head": 4, "reconstructor": 7, "sft": 22, "rl": 36}
+_LONG_SHARES = {"text": 12, "explain": 7, "head": 4, "reconstructor": 4, "sft": 55, "rl": 18}
 _EXPLANATIONS_PER_BATCH = 64
 _UNCLOSED_REWARD = -2.0
+_DISTRACTORS = 255
+_CONTRAST_TEMPERATURE = 0.1
 
 
 class NlaCritic:
@@ -47,29 +52,51 @@ class NlaCritic:
     Variance explained is 1 − error / the variance of the held-out activations as unit vectors.
     """
 
-    def __init__(self, reconstructor: Reconstructor, held_out: Tensor, recipe: NlaRecipe) -> None:
+    def __init__(
+        self, reconstructor: Reconstructor, held_out: Tensor, distractors: Tensor, recipe: NlaRecipe
+    ) -> None:
+        """`distractors` [n, d_model] are training activations, for the contrastive reward."""
         self.reconstructor, self._recipe = reconstructor, recipe
+        self._distractors = normalize(distractors, dim=-1)
         self._variance = max(1e-9, 1 - float(normalize(held_out, dim=-1).mean(0).square().sum()))
 
     def target(self, vectors: Tensor, layer: int) -> Tensor:
         return vectors
 
-    def _errors(
-        self, texts: Sequence[str], layer: int, activations: Sequence[Tensor]
-    ) -> list[Tensor]:
-        guesses = self.reconstructor.directions(texts, layer)
-        return [(guesses - normalize(each, dim=-1)).square().sum(-1).cpu() for each in activations]
-
     def explained(
         self, texts: Sequence[str], layer: int, activations: Sequence[Tensor]
     ) -> list[Tensor]:
-        return [1 - errors / self._variance for errors in self._errors(texts, layer, activations)]
+        guesses = self.reconstructor.directions(texts, layer)
+        return [1 - _errors(guesses, vectors) / self._variance for vectors in activations]
+
+    def _contrast(self, guesses: Tensor, vectors: Tensor) -> Tensor:
+        """InfoNCE: how badly each guess picks its own activation out from the distractors.
+
+        It is from 0 to 1, where 1 is chance or worse. Words that fit any activation get that,
+        however small their error. All activations share a large mean, so it is taken off first.
+        """
+        mean = self._distractors.mean(0)
+        guesses, own, others = (
+            normalize(each - mean, dim=-1)
+            for each in (guesses, normalize(vectors, dim=-1), self._distractors)
+        )
+        cosines = torch.cat([(guesses * own).sum(-1, keepdim=True), guesses @ others.T], 1)
+        losses = -(cosines / _CONTRAST_TEMPERATURE).log_softmax(-1)[:, 0]
+        return (losses / math.log(cosines.shape[1])).clamp(max=1).cpu()
 
     def rewards(self, written: Sequence[Written], vectors: Tensor, layer: int) -> Tensor:
-        (errors,) = self._errors([each.text for each in written], layer, [vectors])
-        excess = torch.tensor([len(each.ids) - self._recipe.rl_free_tokens for each in written])
-        rewards = (-errors).where(torch.tensor([each.closed for each in written]), _UNCLOSED_REWARD)
-        return rewards - self._recipe.rl_length_penalty * excess.clamp(min=0)
+        recipe = self._recipe
+        guesses = self.reconstructor.directions([each.text for each in written], layer)
+        losses = _errors(guesses, vectors).lerp(
+            self._contrast(guesses, vectors), recipe.rl_contrast
+        )
+        rewards = (-losses).where(torch.tensor([each.closed for each in written]), _UNCLOSED_REWARD)
+        excess = torch.tensor([len(each.ids) - recipe.rl_free_tokens for each in written])
+        return rewards - recipe.rl_length_penalty * excess.clamp(min=0)
+
+
+def _errors(guesses: Tensor, vectors: Tensor) -> Tensor:
+    return (guesses - normalize(vectors, dim=-1)).square().sum(-1).cpu()
 
 
 class _WarmStart:
@@ -110,11 +137,23 @@ class _WarmStart:
         prefixes = [text.ids(site.passage)[skip : site.position + 1] for site in sites]
         return self._explainer(list(map(subject.decode, prefixes)))
 
-    def _with_quote(self, explanation: str, ids: Sequence[int], position: int) -> str:
-        if not self._recipe.explain_quote:
+    def _with_quotes(self, explanation: str, text: Activations, site: Site) -> str:
+        recipe = self._recipe
+        if recipe.explain_frame:
+            last, following = text.phrases(site)
+            subject = explanation.strip(' .:"')
+            return filled(recipe.explain_frame, explanation=subject, last=last, next=following)
+        if not recipe.explain_quote:
             return explanation
-        last = self._fitting.subject.decode(ids[: position + 1][-self._recipe.explain_quote :])
-        return " ".join([explanation.strip('.:"') + ":", *last.split()])
+        ids = text.ids(site.passage)[: site.position + 1][-recipe.explain_quote :]
+        return " ".join(
+            [explanation.strip('.:"') + ":", *self._fitting.subject.decode(ids).split()]
+        )
+
+    def _can_quote(self, site: Site) -> bool:
+        """A frame needs both of its phrases, and neither may be just a bank's gold."""
+        phrases = self._fitting.text.phrases(site) if self._recipe.explain_frame else ()
+        return all(phrase and not is_bank_gold(phrase) for phrase in phrases)
 
     def demonstrations(self) -> tuple[list[Demonstration], list[Demonstration]]:
         """The verbalizer's and the reconstructor's. No explanation is just a bank's gold."""
@@ -132,10 +171,11 @@ class _WarmStart:
         rows = [row for row in rows if not is_bank_gold(row[-1])]
         found = []
         for passage, start, explanation in rows:
-            ids, end = fitting.text.ids(passage), fitting.text.positions(passage).stop
+            end = fitting.text.positions(passage).stop
             for position in range(start, min(start + recipe.explain_reuse, end)):
-                words = self._with_quote(explanation, ids, position)
-                found.append(Demonstration(fitting.layers[0], passage, position, words))
+                if self._can_quote(site := Site(passage, position)):
+                    words = self._with_quotes(explanation, fitting.text, site)
+                    found.append(Demonstration(fitting.layers[0], *site, words))
         for_verbalizer = [each for each in found if each.passage in self._for_verbalizer]
         for_reconstructor = [each for each in found if each.passage in self._for_reconstructor]
         if not for_verbalizer or not for_reconstructor:
@@ -154,9 +194,7 @@ class _WarmStart:
         distinct = sorted(set(map(explained_site, batch.sites)))
         explanations = dict(zip(distinct, self._explain(text, distinct), strict=True))
         return [
-            self._with_quote(
-                explanations[explained_site(site)] or "", text.ids(site.passage), site.position
-            )
+            self._with_quotes(explanations[explained_site(site)] or "", text, site)
             for site in batch.sites
         ]
 
@@ -170,7 +208,8 @@ def fit(
     layer = settings.one_layer(subject.depth, recipe.layer)
     if recipe.layer is None and len(set(settings.layers)) > 1:
         logger.warning("An NLA reads one layer: fitting %d (the option layer picks another)", layer)
-    card, shares = {"kind": "nla", "layers": (layer,)}, time_shares(_TIME_SHARES, recipe, rl)
+    shares = time_shares(_LONG_SHARES if recipe.preset == "cpu-long" else _TIME_SHARES, recipe, rl)
+    card = {"kind": "nla", "layers": (layer,)}
     fitting = VerbalizerFit(subject, out, settings, recipe, card, shares)
     explainer = Explainer(subject, recipe)
     fitting.gather_text()
@@ -181,7 +220,8 @@ def fit(
     reconstructor = Reconstructor(
         subject, recipe, fitting.lora, layer + 1, centred=False, seed=seed
     )
-    critic = NlaCritic(reconstructor, fitting.held_out.vectors[layer], recipe)
+    distractors = fitting.text.at(fitting.text.draw(random.Random(seed), _DISTRACTORS), layer)
+    critic = NlaCritic(reconstructor, fitting.held_out.vectors[layer], distractors, recipe)
     evaluate = fitting.evaluator(warm_start.describe, critic)
     fitting.train_reconstructor(critic, fitting.sampler(for_reconstructor), None, evaluate)
     fitting.train_sft(fitting.sampler(for_verbalizer), critic)

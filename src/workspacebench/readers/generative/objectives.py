@@ -33,6 +33,7 @@ class Grpo:
         self._policy, self._kl_weight, self._micro_batch_size = policy, kl_weight, micro_batch_size
         frozen = [adapter.frozen_copy() for adapter in policy.adapters]
         self._reference = Verbalizer(policy.model, policy.card, frozen)
+        self._reference.means = policy.means
 
     def losses(
         self, vectors: Tensor, layer: int, answers: Answers, rewards: Tensor, metrics: Metrics

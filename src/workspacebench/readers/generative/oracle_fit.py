@@ -9,6 +9,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ from workspacebench.readers.generative.verbalizer_fit import (
     VerbalizerFit,
     time_shares,
 )
+from workspacebench.readers.leakage import is_bank_gold
 from workspacebench.subject.model import Subject
 
 _TIME_SHARES = {
@@ -47,12 +49,17 @@ _TIME_SHARES = {
     "sft": 7,
     "rl": 27,
 }
-_CPU_LAYERS = (48, 56)
+_LONG_SHARES = _TIME_SHARES | {"text": 16, "head": 3, "reconstructor": 3, "inverter": 40}
+_LONG_SHARES |= {"distil": 16, "sft": 11, "rl": 10}
+_CPU_LAYERS = {"cpu": (48, 56), "cpu-long": (36, 44, 52, 60)}
 """In a model of 64 layers. They are scaled to the subject's depth."""
 _WHITENER_PASSAGES_PER_STEP = 32
 _SAMPLES_PER_BATCH = 128
 _TRUNCATED_REWARD = -4.0
 _BLANK = "¶"
+_AHEAD = "..."
+"""Opens a phrase that is still to come, where a list may also hold those that were read."""
+_MOST_DRAWS = 200
 
 
 def _phrase(subject: Subject, ids: Sequence[int]) -> str:
@@ -107,7 +114,7 @@ class _OracleStages:
         card = fitting.card.model_copy(update={"prompt": prompt, "max_tokens": fitting.recipe.span})
         self._inverter = Verbalizer(fitting.subject, card, fitting.verbalizer.adapters)
         fitting.gather_text()
-        self._recipe = fitting.recipe
+        self._recipe, self._inverter.means = fitting.recipe, fitting.verbalizer.means
         seed = seed_for("reconstructor", fitting.seed)
         reconstructor = Reconstructor(
             fitting.subject,
@@ -130,14 +137,32 @@ class _OracleStages:
         return {layer: Whitener(collector.moments, row) for row, layer in enumerate(fitting.layers)}
 
     def _span(self, text: Activations, site: Site, rng: random.Random) -> str:
-        """A random number of the tokens that follow the site, up to `span`."""
-        after = text.ids(site.passage)[site.position + 1 :]
-        return _phrase(self._subject, after[: rng.randint(1, self._recipe.span)])
+        """The words that the site is paired with, as the option `spans` says."""
+        if self._recipe.spans == "after":
+            after = text.ids(site.passage)[site.position + 1 :]
+            return _phrase(self._subject, after[: rng.randint(1, self._recipe.span)])
+        last, following = text.phrases(site)
+        span = rng.choice([last, following and f"{_AHEAD} {following}"])
+        return f" {span or _BLANK}"
+
+    def _is_usable(self, span: str) -> bool:
+        if self._recipe.spans == "around":
+            is_long = len(self._subject.renderer.continuation(span)) > self._recipe.span
+            if is_long or span.strip() == _BLANK:
+                return False
+        return not is_bank_gold(span)
 
     def _spans(self, micro: MicroBatch) -> tuple[int, list[str], list[Site]]:
-        text, layer = self._fitting.text, self._fitting.layer_of(micro)
-        sites = text.draw(micro.rng, micro.size)
-        return layer, [self._span(text, site, micro.rng) for site in sites], sites
+        """A site whose span cannot be used is drawn again."""
+        text, spans, sites = self._fitting.text, list[str](), list[Site]()
+        for _ in range(_MOST_DRAWS):
+            for site in text.draw(micro.rng, micro.size - len(sites)):
+                if self._is_usable(span := self._span(text, site, micro.rng)):
+                    spans.append(span)
+                    sites.append(site)
+            if len(sites) == micro.size:
+                return self._fitting.layer_of(micro), spans, sites
+        raise InputError("the text has too few phrases that fit in `span` and are no bank's gold")
 
     def _draw_examples(self, micro: MicroBatch) -> tuple[int, list[str], Tensor]:
         layer, spans, sites = self._spans(micro)
@@ -150,9 +175,8 @@ class _OracleStages:
             return [self.critic.as_bullets([self._span(text, site, rng)]) for site, rng in pairs]
 
         evaluate = self._fitting.evaluator(true_spans, self.critic)
-        self._fitting.train_reconstructor(
-            self.critic, self._draw_examples, self._recipe.span, evaluate
-        )
+        spans = self._recipe.starting_with("span")
+        self._fitting.train_reconstructor(self.critic, self._draw_examples, spans, evaluate)
 
     def _reconstructed(self, spans: Sequence[str], layer: int) -> Tensor:
         return self.critic.whiteners[layer].undo(self.critic.reconstructor.directions(spans, layer))
@@ -183,7 +207,9 @@ class _OracleStages:
                 inputs.append(fitting.text.at(sites[:n_true], layer))
             if n_true < len(spans):
                 inputs.append(self._reconstructed(spans[n_true:], layer))
-            answers = list(map(self._subject.renderer.continuation, spans))
+            has_end = recipe.spans == "around"
+            encode = self._inverter.answer if has_end else self._subject.renderer.continuation
+            answers = list(map(encode, spans))
             yield cross_entropy(self._inverter, torch.cat(inputs), layer, answers)
 
         def one_sample(batch: HeldOutBatch) -> list[str]:
@@ -197,6 +223,8 @@ class _OracleStages:
     def _prefixes(self, written: Written) -> list[str]:
         """Its first 1, 2, 4... tokens, and the whole of it, each as a phrase."""
         ids = [token for token in written.ids if token not in self._subject.stop_ids]
+        if self._recipe.spans == "around":  # the inverter has ended the phrase itself
+            return [_phrase(self._subject, ids)]
         lengths = [*(1 << power for power in range(len(ids).bit_length())), len(ids)]
         return [_phrase(self._subject, ids[:length]) for length in lengths]
 
@@ -207,10 +235,10 @@ class _OracleStages:
         written = self._inverter.write(
             vectors.repeat_interleave(count, 0), layer, seeds, recipe.span
         )
-        candidates = [
-            sorted({phrase for sample in samples for phrase in self._prefixes(sample)})
-            for samples in batched(written, count)
-        ]
+        candidates = []
+        for samples in batched(written, count):
+            distinct = {phrase for sample in samples for phrase in self._prefixes(sample)}
+            candidates.append(sorted(filterfalse(is_bank_gold, distinct)) or [_BLANK])
         every_phrase = [phrase for phrases in candidates for phrase in phrases]
         directions = self.critic.reconstructor.directions(every_phrase, layer)
         atoms_by_vector = directions.split(list(map(len, candidates)))
@@ -248,9 +276,10 @@ def fit(
     if recipe.tag or recipe.prefill:
         raise InputError(f"{name} is fitted to write a bare list: it takes no tag and no prefill")
     layers = settings.layers_of(subject.depth)
-    if recipe.preset == "cpu" and not settings.layers:
-        layers = scale_layers(_CPU_LAYERS, subject.depth)
-    card, shares = {"kind": "oracle", "layers": layers}, time_shares(_TIME_SHARES, recipe, rl)
+    if recipe.preset in _CPU_LAYERS and not settings.layers:
+        layers = scale_layers(_CPU_LAYERS[recipe.preset], subject.depth)
+    shares = time_shares(_LONG_SHARES if recipe.preset == "cpu-long" else _TIME_SHARES, recipe, rl)
+    card = {"kind": "oracle", "layers": layers}
     fitting = VerbalizerFit(subject, out, settings, recipe, card, shares)
     oracle = _OracleStages(fitting)
     oracle.train_reconstructor()

@@ -1,6 +1,6 @@
 """The options of the generative readers, and the recipes of the NLA and the Oracle Lens.
 
-The fields' defaults are the `published` preset, and each class's `CPU` holds what `cpu` changes.
+The fields' defaults are the `published` preset, and `presets.py` holds what the others change.
 
 `published` follows EasyNLA, and the Oracle Lens that the published benchmark used. It departs from
 them in these ways:
@@ -21,6 +21,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field
 
 from workspacebench.readers.base import ReaderOptions, ReaderSettings, parse_options
+from workspacebench.readers.generative import presets
 from workspacebench.readers.generative.cards import (
     Count,
     Injection,
@@ -38,6 +39,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 _IN_THE_CARD = {"prompt", "chat", "prefill", "marker", "injection", "injection_scale", "tag"}
 _IN_THE_CARD |= {"temperature", "top_p", "top_k", "max_tokens"}
 _LEAST_HELD_OUT = 16
+_SINCE_FIRST_RELEASE = {"spans", "explain_frame", "rl_contrast"}
 
 
 class ReadingOptions(ReaderOptions):
@@ -77,33 +79,9 @@ class ReadingOptions(ReaderOptions):
 
 
 class Recipe(ReadingOptions):
-    CPU: ClassVar[dict[str, Any]] = {
-        "passages": 384,
-        "tokens": 128,
-        # The vector comes last and near its own size, so the untrained model already reads it a
-        # little. A chat template's own tokens would be most of the work.
-        "prompt": "\n{marker}",
-        "chat": False,
-        "injection": "scaled",
-        "injection_scale": 2,
-        "tag": "",
-        "max_tokens": 32,
-        "rank": 16,
-        "lora_alpha": 32,
-        "rslora": False,
-        "part": 64,
-        "held_out": 384,
-        "reconstructor_batch": 64,
-        "reconstructor_rate": 3e-4,
-        "reconstructor_head_rate": 3e-5,
-        "sft_batch": 32,
-        "rl_steps": 50,
-        "rl_prompts": 8,
-        "rl_samples": 4,
-        "rl_rate": 3e-4,
-    }
+    PRESETS: ClassVar[presets.Presets]
 
-    preset: Literal["cpu", "published"] | None = None
+    preset: Literal["cpu", "cpu-long", "published"] | None = None
     """By default `published` on CUDA, and `cpu` elsewhere."""
     size: Scale = 1.0
     """Multiplies the preset's passages, rows and steps."""
@@ -151,7 +129,7 @@ class Recipe(ReadingOptions):
         """
         given = parse_options(cls, settings, reader)
         preset = given.preset or ("published" if subject.device.type == "cuda" else "cpu")
-        values = cls(preset=preset).model_dump() | (cls.CPU if preset == "cpu" else {})
+        values = cls(preset=preset).model_dump() | cls.PRESETS.get(preset, {})
         size = min(given.size, text / (values["passages"] * values["tokens"]))
         for name, value in values.items():
             if name.endswith(("_steps", "_rows", "_passages")) and value:
@@ -162,33 +140,18 @@ class Recipe(ReadingOptions):
             subject, replace(settings, options={**values, **settings.options}), reader
         )
 
+    def as_key(self) -> dict[str, Any]:
+        """For saved work. A later option counts only if it is set, so that older work is kept."""
+        unset = _SINCE_FIRST_RELEASE - self.model_dump(exclude_defaults=True).keys()
+        return self.model_dump(mode="json", exclude=unset)
+
     def starting_with(self, *prefixes: str) -> dict[str, Any]:
         """The options whose names start with one of `prefixes`."""
-        return {k: v for k, v in self.model_dump(mode="json").items() if k.startswith(prefixes)}
+        return {k: v for k, v in self.as_key().items() if k.startswith(prefixes)}
 
 
 class OracleRecipe(Recipe):
-    CPU: ClassVar[dict[str, Any]] = Recipe.CPU | {
-        "dashes": False,
-        "span": 3,
-        "head_rows": 16384,
-        "reconstructor_prompt": "{layer} {text}",
-        "reconstructor_depth": 0.2,
-        "reconstructor_pools": True,
-        "reconstructor_steps": 50,
-        "whitener_passages": 384,
-        "inverter_prompt": "",
-        "inverter_steps": 120,
-        "inverter_batch": 64,
-        "inverter_rate": 1e-3,
-        "inverter_true_share": 0.5,
-        "distil_rows": 256,
-        "distil_samples": 8,
-        "bullets": 2,
-        "sft_steps": 24,
-        "sft_rate": 1e-3,
-        "rl_tokens": 9,
-    }
+    PRESETS: ClassVar[presets.Presets] = presets.ORACLE
 
     prompt: str = (
         "Here is a language model's state after layer {layer}: [{marker}]\n"
@@ -196,6 +159,9 @@ class OracleRecipe(Recipe):
     )
     span: Count = 32
     """The most tokens in a phrase."""
+    spans: Literal["after", "around"] = "after"
+    """`after` pairs an activation with a random number of the tokens that follow it. `around` pairs
+    it with the last phrase that was read, or with the next one."""
     bullets: Annotated[int, Field(ge=1, le=MOST_ATOMS)] = 4
     dashes: bool = True
     """Each phrase's line begins with a dash."""
@@ -221,30 +187,7 @@ class OracleRecipe(Recipe):
 
 
 class NlaRecipe(Recipe):
-    CPU: ClassVar[dict[str, Any]] = Recipe.CPU | {
-        "prompt": "\n{marker}:",
-        "injection_scale": 1,
-        "passages": 256,
-        "first_position": 12,
-        "verbalizer_share": 0.5,
-        "explain_rows": 168,
-        "explain_prompt": (
-            "Give each text's subject in one word.\n\n"
-            "Text: Most people who take up fencing begin with the foil\nSubject: fencing\n\n"
-            "Text: A short guide to pottery, from the wheel to\nSubject: pottery\n\nText: {text}"
-        ),
-        "explain_lead": "Subject:",
-        "explain_tokens": 2,
-        "explain_reuse": 128,
-        "explain_quote": 1,
-        "head_rows": 2048,
-        "reconstructor_prompt": "On {text}",
-        "reconstructor_steps": 12,
-        "sft_steps": 70,
-        "sft_rate": 2e-3,
-        "rl_tokens": 7,
-        "rl_reconstructor_rate": 1e-4,
-    }
+    PRESETS: ClassVar[presets.Presets] = presets.NLA
 
     prompt: str = (
         "Here is a language model's state partway through a text: [{marker}]\n"
@@ -280,6 +223,8 @@ class NlaRecipe(Recipe):
     """How many consecutive positions share one explanation."""
     explain_quote: Whole = 0
     """How many of the text's last tokens are quoted after the explanation."""
+    explain_frame: str = ""
+    """In place of that quote: sentences around {explanation}, and the {last} and {next} phrases."""
     reconstructor_prompt: str = "Notes on a text: {text}\nThe reader's state:"
     reconstructor_rate: Scale = 2e-5
     reconstructor_head_rate: Scale = 2e-5
@@ -290,6 +235,8 @@ class NlaRecipe(Recipe):
     rl_reconstructor_rate: Scale = 8e-5
     rl_kl: Weight = 0.01
     rl_tokens: Count = 256
+    rl_contrast: Share = 0.0
+    """The share of the reward that is for telling the activation from others."""
     rl_free_tokens: Whole = 192
     rl_length_penalty: Weight = 0.01
     """For each token past `rl_free_tokens`."""

@@ -10,8 +10,8 @@ from workspacebench.readers.budget import batched
 from workspacebench.readers.generative.adapters import Adapter, AdapterConfig
 from workspacebench.readers.generative.cards import filled
 from workspacebench.readers.generative.descent import ParameterGroup
+from workspacebench.readers.generative.passes import states
 from workspacebench.readers.generative.recipes import Recipe
-from workspacebench.readers.generative.verbalizer import states
 from workspacebench.readers.regression import Moments, Ridge, spectrum
 from workspacebench.subject.model import Subject
 

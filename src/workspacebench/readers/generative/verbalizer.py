@@ -1,23 +1,29 @@
 """A model that is given a vector at its prompt's marker, and writes."""
 
+import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
-from typing import Any, NamedTuple
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from workspacebench.core.errors import InputError
+from workspacebench.readers.budget import batched
 from workspacebench.readers.generative.adapters import Adapter
 from workspacebench.readers.generative.cards import Card, marked_prompt
+from workspacebench.readers.generative.injection import Means, injected, usual_norms
+from workspacebench.readers.generative.passes import Packed, Rows, can_pack, states
 from workspacebench.readers.patching import Patching
 from workspacebench.subject.model import Subject
+from workspacebench.subject.runner import Request
 from workspacebench.subject.sampling import Sampling
 
-_ADDING_BLOCK = 1
 _ROWS = 128
 """Decoding is bound by reading the weights, so many rows cost little more than a few."""
+_PACK_TOKENS = 192
+"""Enough to keep a CPU busy. The cost of attention grows with the square of this."""
+_FEWEST_PACKED = 3
 
 
 class Written(NamedTuple):
@@ -29,61 +35,6 @@ class Written(NamedTuple):
     """It closed its tag; or, where there is none, it ended by itself."""
 
 
-class _Reached(Exception):
-    """Ends a pass at the block that is wanted."""
-
-
-def states(model: Subject, rows: Sequence[Sequence[int]], layer: int) -> Tensor:
-    """Block `layer`'s output [rows, tokens, d_model], with gradients. Padding is on the right."""
-    kept: list[Tensor] = []
-    longest = max(map(len, rows))
-    ids = torch.tensor([[*row, *[0] * (longest - len(row))] for row in rows], device=model.device)
-
-    def keep(hidden: Tensor) -> None:
-        kept.append(hidden)
-        raise _Reached
-
-    with model.hooked({layer: keep}), suppress(_Reached):
-        model.decoder(input_ids=ids, use_cache=False)
-    return kept[0]
-
-
-@contextmanager
-def _injected(
-    model: Subject, card: Card, columns: Sequence[int], vectors: Tensor
-) -> Iterator[None]:
-    """Row i of each pass gets `vectors[i]` at the marker's one column."""
-    (column,) = columns
-    vectors = vectors.float()
-    if card.injection != "scaled":
-        vectors = nn.functional.normalize(vectors, dim=-1)
-
-    def put(hidden: Tensor) -> Tensor:
-        own = hidden[:, column].float()
-        given = vectors.to(own.device)
-        if card.injection == "add":
-            new = own + own.norm(dim=-1, keepdim=True) * given
-        else:
-            new = card.injection_scale * given
-            if not new.to(hidden.dtype).isfinite().all():
-                raise InputError(
-                    f"the injected vector is not finite in {hidden.dtype}; try --dtype"
-                )
-        hidden = hidden.clone()
-        hidden[:, column] = new
-        return hidden
-
-    def after_embedding(_module: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
-        return put(output)
-
-    if card.injection == "add":
-        with model.hooked({_ADDING_BLOCK: put}):
-            yield
-    else:
-        with model.model.get_input_embeddings().register_forward_hook(after_embedding):
-            yield
-
-
 class Verbalizer:
     def __init__(self, model: Subject, card: Card, adapters: Sequence[Adapter]) -> None:
         self.model, self.card, self.adapters = model, card, adapters
@@ -91,9 +42,17 @@ class Verbalizer:
         marker, request = marked[card.layers[0]]
         self.marking = {"marker": marker, "marker_id": request.ids[request.positions[0]]}
         self._requests = {layer: prompt.request for layer, prompt in marked.items()}
+        self.means: Means = {}
+        """They must be set before use, where the injection is `blocks`."""
+        norms = usual_norms(model, request.ids) if card.injection == "blocks" else []
+        self._inject = partial(injected, model, card, norms)
         self._runner = Patching(model)
         self._runner.batch_rows = max(_ROWS, model.limits.rows)
         self._opening, self._closing = f"<{card.tag}>", f"</{card.tag}>"
+
+    def _centred(self, vectors: Tensor, layer: int) -> Tensor:
+        is_centred = self.card.injection == "blocks"
+        return vectors - self.means[layer].to(vectors) if is_centred else vectors
 
     @contextmanager
     def _adapted(self) -> Iterator[None]:
@@ -114,8 +73,7 @@ class Verbalizer:
             how = Sampling(card.max_tokens, card.temperature, card.top_p, card.top_k, stop)
         runner.forget()
         with self._adapted():
-            inject = partial(_injected, self.model, card)
-            answers = runner.write(request, vectors, inject, how, seeds)
+            answers = runner.write(request, self._centred(vectors, layer), self._inject, how, seeds)
         return [self._written(ids, how.max_tokens) for ids in answers]
 
     def _has_closed(self, ids: list[int]) -> bool:
@@ -143,11 +101,39 @@ class Verbalizer:
         text = f"{self._opening}\n{text}\n{self._closing}" if self.card.tag else text
         return self.model.renderer.continuation(text.removeprefix(self.card.prefill)) + self._end
 
-    def log_probs(self, vectors: Tensor, layer: int, answers: Sequence[Sequence[int]]) -> Tensor:
+    def log_probs(self, vectors: Tensor, layer: int, answers: Rows) -> Tensor:
         """[tokens of all answers, vocabulary]: the distribution that each token is drawn from."""
-        model, request = self.model, self._requests[layer]
-        with self._adapted(), _injected(model, self.card, request.positions, vectors):
-            hidden = states(model, [(*request.ids, *ids[:-1]) for ids in answers], model.depth - 1)
+        request, vectors = self._requests[layer], self._centred(vectors, layer)
+        tokens = sum(len(request.ids) - request.shared + len(ids) - 1 for ids in answers)
+        size = math.ceil(len(answers) / max(1, round(tokens / _PACK_TOKENS)))
+        with self._adapted():
+            if size >= _FEWEST_PACKED and self._packs:
+                packs = zip(vectors.split(size), batched(answers, size), strict=True)
+                hidden = torch.cat([self._packed_states(request, *pack) for pack in packs])
+            else:
+                hidden = self._padded_states(request, vectors, answers)
+        return self.model.unembed(hidden).log_softmax(-1)
+
+    def _padded_states(self, request: Request, vectors: Tensor, answers: Rows) -> Tensor:
+        """[tokens of all answers, d_model]: the state that each token is predicted from."""
+        whole = [(*request.ids, *ids[:-1]) for ids in answers]
+        with self._inject(request.positions, vectors):
+            hidden = states(self.model, whole, self.model.depth - 1)
         rows = [row for row, ids in enumerate(answers) for _ in ids]
         columns = [len(request.ids) - 1 + n for ids in answers for n in range(len(ids))]
-        return model.unembed(hidden[rows, columns]).log_softmax(-1)
+        return hidden[rows, columns]
+
+    def _packed_states(self, request: Request, vectors: Tensor, answers: Rows) -> Tensor:
+        """The same, where each row starts at its marker."""
+        prefix, rest = request.ids[: request.shared], request.ids[request.shared :]
+        packed = Packed(prefix, [(*rest, *ids[:-1]) for ids in answers])
+        with self._inject(packed.starts, vectors):
+            hidden = packed.states(self.model)
+        rows = zip(packed.starts, answers, strict=True)
+        return hidden[[start + len(rest) - 1 + n for start, ids in rows for n in range(len(ids))]]
+
+    @cached_property
+    def _packs(self) -> bool:
+        """The runner has checked for a window of attention, which a short probe would miss."""
+        is_cpu = self.model.device.type == "cpu"  # a GPU does better with one large pass
+        return is_cpu and self._runner.pads_anywhere and can_pack(self.model)

@@ -20,6 +20,7 @@ from workspacebench.readers.generative.adapters import Adapter, AdapterConfig
 from workspacebench.readers.generative.cards import CARD_FILE, SFT_FOLDER, Card
 from workspacebench.readers.generative.collecting import MomentCollector, RowCollector
 from workspacebench.readers.generative.descent import GradientDescent, Losses, ParameterGroup
+from workspacebench.readers.generative.injection import save_means
 from workspacebench.readers.generative.measuring import (
     PER_PAIR,
     Describe,
@@ -37,6 +38,7 @@ from workspacebench.store.files import write_json
 from workspacebench.subject.model import Subject
 
 _HEAD_MICRO_BATCHES_PER_STEP = 4
+_PASSAGES_FOR_MEANS = 64
 AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 DrawExamples = Callable[[MicroBatch], tuple[int, list[str], Tensor]]
 """Gives a layer, texts, and the activations [texts, d_model] that they describe."""
@@ -125,6 +127,9 @@ class VerbalizerFit(Generic[AnyRecipe]):
         self.text = Activations(subject, self.layers, recipe.first_position, text["train"])
         held_out = Activations(subject, self.layers, recipe.first_position, text["held_out"])
         self.held_out = HeldOut(held_out, self.layers, recipe.held_out, self.seed)
+        if self.card.injection == "blocks":
+            means = self.text.whole(range(min(len(self.text), _PASSAGES_FOR_MEANS))).mean(1)
+            self.verbalizer.means = dict(zip(self.layers, means, strict=True))
 
     def layer_of(self, micro: MicroBatch) -> int:
         """Micro-batches take the layers in turn."""
@@ -276,6 +281,8 @@ class VerbalizerFit(Generic[AnyRecipe]):
             # The card goes first, so that a crash cannot leave it beside other weights.
             (folder / CARD_FILE).unlink(missing_ok=True)
             self.verbalizer.adapters[0].save(folder)
+            if self.verbalizer.means:
+                save_means(folder, self.verbalizer.means)
             card = self.card.model_dump(mode="json")
             write_json(folder / CARD_FILE, card | self.verbalizer.marking | {"after_rl": after_rl})
 

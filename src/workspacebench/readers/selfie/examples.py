@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import cache
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -21,18 +21,15 @@ from workspacebench.core.seeds import seed_for, shuffled
 from workspacebench.readers.budget import batched
 from workspacebench.readers.corpus import Passage
 from workspacebench.readers.leakage import has_bank_prompt, is_bank_gold
+from workspacebench.readers.phrases import LONGEST_PHRASE, runs
 from workspacebench.readers.residuals import spelled
 from workspacebench.subject.model import Subject
-from workspacebench.text.common_words import FUNCTION_WORDS
 
 _DATA = Path(__file__).parent / "data"
 _LANGUAGES = {"fr": 4, "es": 4, "de": 4, "it": 4, "pt": 4, "nl": 1, "ru": 1}
 """Each language's share of the foreign words."""
 _VOWELS = "aeiou"
 _LINES_PER_TEXT = 5
-_LONGEST_PHRASE = 3
-"""In words, for a phrase of running text."""
-_WORD = regex.compile(r"\p{L}[\p{L}'’-]*|\S|\n")
 
 T = TypeVar("T")
 
@@ -218,20 +215,15 @@ _SOURCES = (  # each with how many lines it gives, and whether a line is a user'
 
 def _running_spans(text: str) -> Iterator[_Span]:
     sentence: list[str] = []
-    for is_content, run in groupby(_WORD.finditer(text), key=lambda m: _is_content(m[0])):
-        words = list(run)
+    for is_content, words in runs(text):
         start, end = words[0].start(), words[-1].end()
-        if is_content and len(words) <= _LONGEST_PHRASE and end < len(text):
+        if is_content and len(words) <= LONGEST_PHRASE and end < len(text):
             sentence.append(phrase := text[start:end])
             yield _Span(0, start, Task.NEXT, phrase)
             yield _Span(start, end, Task.READ, phrase)
         elif stops := [word for word in words if word[0] in ".!?\n"]:
             yield from (_Span(*stops[0].span(), Task.TOPIC, phrase) for phrase in sentence[-3:])
             sentence = []
-
-
-def _is_content(word: str) -> bool:
-    return word[0].isalpha() and word.lower() not in FUNCTION_WORDS
 
 
 def misspelt(phrase: str, rng: random.Random) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from workspacebench.core.errors import InputError
 from workspacebench.readers.checkpoints import files_under
 from workspacebench.readers.generative.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, read_config
-from workspacebench.readers.generative.cards import CARD_FILE, SFT_FOLDER, Card, Kind
+from workspacebench.readers.generative.cards import CARD_FILE, MEANS_FILE, SFT_FOLDER, Card, Kind
 from workspacebench.readers.generative.layouts import activation_oracle, nla, oracle
 from workspacebench.readers.generative.layouts.common import Layout, folder_of
 from workspacebench.readers.generative.recipes import ReadingOptions
@@ -15,6 +15,7 @@ from workspacebench.readers.provenance import short_name
 from workspacebench.store.files import read_json, validate
 
 _MODEL_SUFFIXES = (".json", ".safetensors", ".txt", ".model", ".jinja", ".yaml")
+_ADAPTER_FILES = (ADAPTER_CONFIG, *ADAPTER_WEIGHTS, MEANS_FILE)
 _NEEDED = {
     "oracle": f"{CARD_FILE}, and no {oracle.OLENS_FILE} or {oracle.RUN_FILE}",
     "nla": f"{CARD_FILE}, and no {nla.SIDECAR_FILE}",
@@ -52,7 +53,7 @@ def files_of(layout: Layout, listing: Sequence[str]) -> list[str]:
 
     def is_needed(name: str) -> bool:
         file = PurePosixPath(name).name
-        if folder_of(name) in layout.adapters and file in (ADAPTER_CONFIG, *ADAPTER_WEIGHTS):
+        if folder_of(name) in layout.adapters and file in _ADAPTER_FILES:
             return True
         return folder_of(name) == layout.verbalizer and file.endswith(_MODEL_SUFFIXES)
 
