@@ -27,17 +27,19 @@ MODELS = {
     "3B": "HuggingFaceTB/SmolLM3-3B",
 }
 RUN = "--split test --tier quick --judge local"
+TEXT = "--opt passages=400 --opt tokens=96"  # sampled once, and shared with the fits of LONG
+LONG = "--opt preset=cpu-long --opt size=0.2"
 FITS = {  # the flags of `wsb fit`, for each reader that needs one
     "360M": {
-        "tuned": "--minutes 10",
+        "tuned": f"{TEXT} --minutes 2",
         "jlens": "",
         "rlens": "",
         "jpp": "",
-        "template": "--minutes 10",
-        "sae": "--minutes 10",
+        "template": f"{TEXT} --minutes 2",
+        "sae": f"{TEXT} --minutes 2",
         "selfie": "",  # the adapter that ships with the package is copied
-        "oracle": "--minutes 120",
-        "nla": "--minutes 120",
+        "oracle": LONG,
+        "nla": LONG,
     },
     "1.7B": {"jlens": "--minutes 30", "jpp": "--minutes 45", "selfie": "--minutes 60"},
     "3B": {"jlens": "--minutes 60", "selfie": "--minutes 60"},
@@ -128,7 +130,7 @@ def _left_by(size: str, dry_run: bool) -> str:
 
 
 def _copy_shipped_selfie(size: str, fits: Path) -> None:
-    """A bare `selfie` would fit anew for a family that has a layer which this adapter lacks."""
+    """So that the summary finds its fit.json beside the others."""
     from workspacebench.readers.selfie.factory import SHIPPED
 
     shipped = SHIPPED / MODELS[size].rpartition("/")[2]

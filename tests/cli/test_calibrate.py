@@ -52,7 +52,7 @@ def test_results_quote_the_outside_error_or_the_users_kept_one(tmp_path):
     readouts = [{"id": id, "layer": 1, "pos": -1, "samples": ["A word."]} for id in ids]
     judge = ["judge", "--family", "poetry", "--judge", "match", "--no-floors", "--out", tmp_path]
     judge += ["--readouts", write_lines(tmp_path / "mine.jsonl", readouts)]
-    assert "on outside text" in succeeds(*judge).out
+    assert "on labelled text" in succeeds(*judge).out
     extras = results_in(tmp_path)["numbers"]["extras"]
     assert extras["status"] == "weak_judge" and "EVOUNA" in extras["reason"]
 

@@ -37,7 +37,7 @@ def test_a_fit_that_would_take_too_long(weightless, how):
     config = tiny.model().config
     config.num_hidden_layers, config.hidden_size, config.intermediate_size = 36, 2048, 11008
     config.save_pretrained(weightless)
-    words = ["--model", weightless, "--reader", "jlens", "--device", "cpu"]
+    words = ["--model", weightless, "--reader", "tuned", "--device", "cpu"]
     assert "has to be fitted" in refusal("run", *words, *ITEMS, how)
 
 

@@ -35,12 +35,13 @@ def fitted(tmp_path_factory):
 
 
 def test_a_long_fit_is_refused_by_the_device_that_would_run_it():
-    subject = three_billion()
-    with pytest.raises(InputError, match="wsb fit jlens --model three-billion"):
+    sizes = {"hidden_size": 5120, "intermediate_size": 27648, "num_hidden_layers": 64}
+    subject = shaped("large", **sizes)
+    with pytest.raises(InputError, match="wsb fit jlens --model large"):
         check_reader("jlens", subject, ReaderSettings(), CPU)
     check_reader("jlens", subject, ReaderSettings(), GPU)
     check_reader("jlens", subject, ReaderSettings(minutes=5), CPU)
-    check_reader("jlens", three_billion("Qwen/Qwen3-4B"), ReaderSettings(), CPU)  # it is published
+    check_reader("jlens", shaped("Qwen/Qwen3-4B", **sizes), ReaderSettings(), CPU)  # published
     with pytest.raises(InputError, match="wsb fit nla"):
         check_reader("nla", subject, ReaderSettings(), GPU)
 
@@ -53,10 +54,17 @@ def test_a_fit_is_sized_as_it_will_be_on_a_cpu():
         check_reader("tuned", subject, ReaderSettings(options={"passages": "16384"}), CPU)
 
 
+def test_a_bare_j_lens_fits_at_3b_on_a_cpu_and_says_how_long_it_will_take(caplog):
+    check_reader("jlens", three_billion(), ReaderSettings(), CPU)
+    with caplog.at_level("INFO", "workspacebench"):
+        open_reader("jlens", tiny.subject(), ReaderSettings(seed=5, options=SMALL))
+    assert "The fit will take about 1 min" in caplog.messages
+
+
 def test_a_long_fit_that_is_in_the_cache_is_not_refused(weightless, monkeypatch):
     settings = ReaderSettings(options=SMALL)
     first = open_reader("jlens", tiny.subject(), settings)
-    monkeypatch.setitem(default_fits._QUICK_FIT_FLOPS, "cpu", 0)
+    monkeypatch.setitem(default_fits._FLOPS_A_MINUTE, "cpu", 1)
     check_reader("jlens", weightless, settings, CPU)
     check_reader("jlens", shaped("/moved/and/renamed"), settings, CPU)
     assert open_reader("jlens", tiny.subject(), settings).settings == first.settings

@@ -137,8 +137,10 @@ def test_a_shipped_adapter_is_taken_for_its_own_weights_in_either_dtype(tmp_path
     weights = json.loads((folder / "fit.json").read_text())["files"][WEIGHTS_FILE]
     assert open_reader("selfie", half, ReaderSettings()).settings["weights"] == weights
     assert shipped_for(tiny.subject(seed=1), ReaderSettings()) is None
+    assert shipped_for(subject, ReaderSettings((2, subject.depth - 1))) == folder
     for other in (
         ReaderSettings((1,)),
+        ReaderSettings((subject.depth - 1,)),
         replace(fitting, options={}),
         replace(fitting, corpus=None),
     ):

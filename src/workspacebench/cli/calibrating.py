@@ -213,7 +213,7 @@ def _on_built_in_cases(rules: tuple[str, ...], judges: "Judges") -> None:
                 for found in filter(None, (error, outside)):
                     rates = share_of(found.passes), share_of(found.fails)
                     weak = "weak" * (found.weak and found is (outside or error))
-                    text = "outside" if found.source else "built-in"
+                    text = "labelled" if found.source else "built-in"
                     rows.append([rule + model, text, *rates, found.n_unjudged, weak])
     if judges.settings.dry_run:
         return

@@ -1,6 +1,7 @@
 """The fit that a bare name such as `jlens` makes by itself, once, and keeps in the cache."""
 
 import logging
+import math
 import shlex
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,7 @@ from workspacebench.store.cache import cached_folder
 from workspacebench.subject.model import Subject
 
 logger = logging.getLogger(__name__)
-_QUICK_FIT_FLOPS = {"cpu": 6e13, "mps": 1e15, "cuda": 5e16}
-"""About ten minutes of work."""
+_FLOPS_A_MINUTE = {"cpu": 6e12, "mps": 1e14, "cuda": 5e15}
 
 
 def default_fit(factory: ReaderFactory[Any], subject: Subject, settings: ReaderSettings) -> Path:
@@ -35,6 +35,9 @@ def default_fit(factory: ReaderFactory[Any], subject: Subject, settings: ReaderS
             if (out / FIT_FILE).exists():
                 logger.warning("Rebuilding the damaged fit in %s", out)
             logger.info("Fitting %s on %s, once; it is kept in %s", factory.name, subject.name, out)
+            if (minutes := _minutes(factory, subject, settings)) < math.inf:
+                minutes = min(minutes, settings.minutes or minutes)
+                logger.info("The fit will take about %d min", math.ceil(minutes))
             run_fit(factory, subject, out, settings)
     return out
 
@@ -79,11 +82,14 @@ def _is_whole(folder: Path) -> bool:
     return True
 
 
+def _minutes(factory: ReaderFactory[Any], subject: Subject, settings: ReaderSettings) -> float:
+    rate = _FLOPS_A_MINUTE.get(subject.device.type, _FLOPS_A_MINUTE["cpu"])
+    return factory.fit_flops(subject, settings) / rate
+
+
 def _require_quick(factory: ReaderFactory[Any], subject: Subject, settings: ReaderSettings) -> None:
-    if factory.always_fits:
-        return
-    limit = _QUICK_FIT_FLOPS.get(subject.device.type, 0)
-    is_slow = settings.minutes is None and factory.fit_flops(subject, settings) > limit
+    limit = factory.bare_fit_minutes
+    is_slow = settings.minutes is None and _minutes(factory, subject, settings) > limit
     if is_slow or not subject.has_blocks:
         name = factory.name
         cost = "takes a while" if subject.has_blocks else "needs the whole model"

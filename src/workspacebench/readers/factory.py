@@ -26,8 +26,8 @@ class ReaderFactory(Generic[Options]):
     """Declares what `--opt` takes, for reading and for fitting."""
     needs_gradients = False
     """Its fit passes gradients through the model's blocks."""
-    always_fits = False
-    """The bare name fits whatever `fit_flops` says. The fit must then say how long it will take."""
+    bare_fit_minutes = 10.0
+    """The longest fit that the bare name makes by itself, as judged from `fit_flops`."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -71,7 +71,7 @@ class ReaderFactory(Generic[Options]):
         return None
 
     def fit_flops(self, subject: Subject, settings: ReaderSettings) -> float:
-        """The cost of `fit`. The bare name fits by itself only if that is small."""
+        """The cost of `fit`, or infinity if it is not known."""
         return math.inf
 
     def fit_key(self, subject: Subject, settings: ReaderSettings) -> object:

@@ -102,7 +102,7 @@ def _judge_errors(entries: Sequence[Entry]) -> list[str]:
     for results in (entry.results for entry in entries):
         error, config = results.numbers.extras.judge_error, results.config
         if error and config.readout_kind == "samples" and results.net is not None:
-            text = "on outside text" if error.source else "on our own, easier cases"
+            text = "on labelled text" if error.source else "on our own, easier cases"
             rates[text][f"{config.rule} {error.false_pass:.0%}/{error.false_fail:.0%}"] = None
     parts = (f"{', '.join(rules)} {text}" for text, rules in rates.items())
     return [f"The judge's false passes/false fails, by rule: {'; '.join(parts)}."] if rates else []

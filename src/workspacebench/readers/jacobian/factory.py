@@ -23,6 +23,7 @@ _PROBED_MODULES = ("Experts",)
 class JacobianFactory(ReaderFactory[JacobianOptions]):
     options_type = JacobianOptions
     needs_gradients = True
+    bare_fit_minutes = 60
 
     def load(self, subject: Subject, source: Path, settings: ReaderSettings) -> LoadedReader:
         options, path = self.options(settings), self._file(subject, source)

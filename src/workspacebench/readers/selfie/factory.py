@@ -1,5 +1,6 @@
 """SelfIE, as the catalog opens and fits it."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,8 @@ SHIPPED = Path(__file__).parent / "fitted"
 
 class SelfieFactory(ReaderFactory[SelfieOptions]):
     options_type = SelfieOptions
-    needs_gradients = always_fits = True
+    needs_gradients = True
+    bare_fit_minutes = math.inf  # the fit times its first batch, and says how long it will take
 
     def load(self, subject: Subject, source: Path, settings: ReaderSettings) -> LoadedReader:
         options, path = self.options(settings), _adapter_file(source)
@@ -63,10 +65,11 @@ class SelfieFactory(ReaderFactory[SelfieOptions]):
         asks_for_a_fit = settings.corpus or FIT_OPTIONS & settings.options.keys()
         if asks_for_a_fit or subject.is_weightless:
             return None
+        # Only one family is read at the last block, which is not worth a new fit.
+        wanted = set(settings.layers) - {subject.depth - 1} or set(settings.layers)
         for folder in sorted(SHIPPED.glob("*")):
             record = read_fit(folder)
-            has_layers = set(settings.layers) <= set(record["layers"])
-            if has_layers and record["portable_hash"] == subject.portable_hash:
+            if wanted <= set(record["layers"]) and record["portable_hash"] == subject.portable_hash:
                 return folder
         return None
 
