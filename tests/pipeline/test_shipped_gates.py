@@ -14,6 +14,8 @@ from workspacebench.subject.runner import Runner
 
 FOLDERS = model_folders(frozen_gates.SHIPPED)
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+SAMPLE = {"multihop": (2, 2), "typo_mt": (1, 1), "hallucination": (1, 0)}
+"""How many kept and dropped items of each family are gated again."""
 REMAKE = "remake it, as CONTRIBUTING.md says"
 
 
@@ -48,7 +50,7 @@ def test_the_real_model_decides_a_sample_the_same_again():
     (revision,) = (f.read_info().revision for f in FOLDERS if f.read_info().name == MODEL)
     runner = Runner(load_subject(MODEL, "cpu", "float32", revision))
     chosen = Selection(tier="quick", split="test")
-    banks = [only_split(load_family(name), "test") for name in ("multihop", "multilingual")]
+    banks = [only_split(load_family(name), "test") for name in SAMPLE]
     folder = frozen_gates.folder_for(runner.subject, chosen)
     assert folder, f"the model's hashes have changed; {REMAKE}"
     found = frozen_gates.applicable(folder, banks, chosen)
@@ -56,6 +58,9 @@ def test_the_real_model_decides_a_sample_the_same_again():
         keeper, items = Gatekeeper(runner, bank.family, 0), {item.id: item for item in bank.items}
         gated = frozen_gates.restore(keeper, bank, found[bank.family.name], chosen)
         dropped = [each for each in gated.tried if each.reason == "wrong_answer"]
-        sample = [*gated.kept[:2], *dropped[:2]]
+        # First come those that the gate changed: it filtered their forms, or sampled a reply.
+        kept = sorted(gated.kept, key=lambda each: each.item == items[each.id])
+        n_kept, n_dropped = SAMPLE[bank.family.name]
+        sample = [*kept[:n_kept], *dropped[:n_dropped]]
         again = [each for (each,) in keeper.decide([(items[each.id],) for each in sample])]
-        assert len(sample) == 4 and again == sample
+        assert len(sample) == n_kept + n_dropped and again == sample

@@ -13,7 +13,7 @@ from workspacebench.core.items import Item
 from workspacebench.core.runs import Decision, GatedFamily
 from workspacebench.core.seeds import digest
 from workspacebench.pipeline import resuming, tiers
-from workspacebench.pipeline.gate import Gatekeeper
+from workspacebench.pipeline.gate import Gatekeeper, count_in_words
 from workspacebench.pipeline.settings import Selection
 from workspacebench.store.files import validate
 from workspacebench.store.frozen_gates import (
@@ -28,7 +28,7 @@ from workspacebench.subject.model import Subject
 from workspacebench.subject.sites import resolve
 
 SHIPPED = Path(__file__).parent / "data" / "frozen_gates"
-_AS_THEY_ARE = {"id", "reason", "detail", "n_right", "n_samples", "n_unfinished", "answer"}
+_AS_THEY_ARE = {"id", "reason", "answer"}
 """The fields that a `Decision` and a `FrozenDecision` have alike."""
 
 
@@ -94,6 +94,10 @@ def restore(keeper: Gatekeeper, bank: Bank, frozen: FrozenGate, chosen: Selectio
             return Decision(id=item.id, kept=False, reason=reason, item=item)
         fields, question = saved.model_dump(include=_AS_THEY_ARE), saved.question
         fields["question"] = keeper.questions(item)[question] if type(question) is int else question
+        counted = count_in_words(*saved.count, saved.alike) if saved.count else ""
+        fields["detail"] = "; ".join(filter(None, [counted, saved.cause]))
+        if saved.count:
+            fields["n_right"], fields["n_samples"], fields["n_unfinished"] = saved.count
         if saved.reason:
             return Decision(kept=False, item=_filled(subject, item, saved), **fields)
         read = kept[item.id]
@@ -123,7 +127,11 @@ def freeze(keeper: Gatekeeper, bank: Bank, gated: GatedFamily, chosen: Selection
         if question := decision.question:
             asked = keeper.questions(item)
             fields["question"] = asked.index(question) if question in asked else question
-        return FrozenDecision(filled=filled, **fields)
+        if decision.n_right is not None and decision.n_samples is not None:
+            count = decision.n_right, decision.n_samples, decision.n_unfinished
+            alike = decision.detail.startswith(count_in_words(*count, alike=True))
+            fields |= {"count": count, "alike": alike}
+        return FrozenDecision(cause=decision.cause, filled=filled, **fields)
 
     return FrozenGate(
         key=key_of(bank, chosen),

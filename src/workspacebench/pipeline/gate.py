@@ -66,6 +66,12 @@ def gate_key(model_hash: str, family: Family, seed: int, preset: str, enforce: b
     )
 
 
+def count_in_words(right: int, samples: int, unfinished: int, alike: bool) -> str:
+    """How a decision's `detail` opens. With `alike`, the samples only had to agree."""
+    more = f" ({unfinished} more left unfinished)" if unfinished else ""
+    return f"{right} of {samples} {'alike' if alike else 'right'}{more}"
+
+
 class _Decided(Record):
     decisions: Annotated[list[Decision], Field(min_length=1)]
 
@@ -83,10 +89,8 @@ class _Asked(NamedTuple):
 
     @property
     def in_words(self) -> str:
-        outcome = self.outcome
-        verb = "alike" if self.quiz.one_path or self.quiz.open_ended else "right"
-        more = f" ({outcome.unfinished} more left unfinished)" if outcome.unfinished else ""
-        return f"{outcome.right} of {outcome.samples} {verb}{more}"
+        outcome, alike = self.outcome, self.quiz.one_path or self.quiz.open_ended
+        return count_in_words(outcome.right, outcome.samples, outcome.unfinished, alike)
 
 
 @dataclass

@@ -31,12 +31,13 @@ class FrozenDecision(Record):
 
     id: str
     reason: Reason | None = None
-    detail: str = ""
+    cause: str = ""
     question: int | str = ""
     """A number is an index into `Gatekeeper.questions`."""
-    n_right: int | None = None
-    n_samples: int | None = None
-    n_unfinished: int = 0
+    count: tuple[int, int, int] | None = None
+    """`n_right`, `n_samples` and `n_unfinished`."""
+    alike: bool = False
+    """The count is of samples that agree, and not of right ones."""
     answer: str = ""
     filled: dict[str, Any] = {}
     """The item's fields that the gate changed, such as the model's own gold, or the dose."""
