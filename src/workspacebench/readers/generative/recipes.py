@@ -72,6 +72,11 @@ class ReadingOptions(ReaderOptions):
             return given
         return given.model_copy(update={"prompt": read_text(given.prompt_file).removesuffix("\n")})
 
+    def as_key(self) -> dict[str, Any]:
+        """For saved work. A later option counts only if it is set, so that older work is kept."""
+        unset = _SINCE_FIRST_RELEASE - self.model_dump(exclude_defaults=True).keys()
+        return self.model_dump(mode="json", exclude=unset)
+
     def for_card(self, given: ReaderSettings | None = None) -> dict[str, Any]:
         """The options that a checkpoint's card holds. With `given`, only those that it sets."""
         names = {name.removesuffix("_file") for name in given.options} if given else _IN_THE_CARD
@@ -139,11 +144,6 @@ class Recipe(ReadingOptions):
         return super().of(
             subject, replace(settings, options={**values, **settings.options}), reader
         )
-
-    def as_key(self) -> dict[str, Any]:
-        """For saved work. A later option counts only if it is set, so that older work is kept."""
-        unset = _SINCE_FIRST_RELEASE - self.model_dump(exclude_defaults=True).keys()
-        return self.model_dump(mode="json", exclude=unset)
 
     def starting_with(self, *prefixes: str) -> dict[str, Any]:
         """The options whose names start with one of `prefixes`."""
