@@ -1,6 +1,7 @@
 """`wsb run`: its folder, and that nothing in it is lost or goes stale."""
 
 import json
+import re
 import shlex
 import shutil
 import signal
@@ -114,6 +115,11 @@ def test_a_dry_run_needs_no_weights_and_counts_what_a_run_then_does(run, model):
     succeeds(*words)
     cells = sum(len(lines_of(file)) for file in Path("run/readouts/logit").glob("*.jsonl"))
     assert f"Cells:  {cells:,}," in said
+
+
+def test_a_dry_run_counts_no_control_as_an_item(model):
+    words = ["--model", model, "--reader", "logit", "--families", "introspection", "--limit", 20]
+    assert re.search(r"introspection\s+20\s", succeeds("run", *words, "--dry-run").out)
 
 
 def test_a_dry_run_counts_a_hosted_judge_s_calls(model):

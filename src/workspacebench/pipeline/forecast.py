@@ -210,7 +210,8 @@ def _family(
     # Each product is a multiplication and an addition.
     seconds = 2 * (bulk_products / bulk_rate + step_products / step_rate) / _EFFICIENCY
     name, frozen = gated.family.name, bool(gated.frozen)
-    return FamilyForecast(name, frozen, len(gated.kept), cells, disk, seconds, usage)
+    items = sum(not decision.item.control for decision in gated.kept)
+    return FamilyForecast(name, frozen, items, cells, disk, seconds, usage)
 
 
 def forecast(
