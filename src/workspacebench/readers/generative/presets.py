@@ -95,6 +95,7 @@ _CPU_LONG: Options = {
     "rl_rate": 5e-5,
 }
 _ORACLE_CPU_LONG: Options = {
+    "temperature": 0.8,  # a greedy list repeats its first phrases
     "spans": "around",
     "span": 7,
     "head_rows": 32768,
