@@ -82,16 +82,12 @@ _NLA_CPU = _CPU | {
 _CPU_LONG: Options = {
     "passages": 2048,
     "tokens": 96,
-    "first_position": 4,
     # As in `selfie`: with the vector at every block, and lines to copy, a model soon learns to
     # repeat a phrase that it was never taught.
     "prompt": " tulip = tulip\n Hedy Lamarr = Hedy Lamarr\n{marker} =",
     "injection": "blocks",
     "injection_scale": 0.15,
     "temperature": 0,
-    "reconstructor_depth": 0.2,
-    "reconstructor_pools": True,
-    "reconstructor_steps": 400,
     "rl_rate": 5e-5,
 }
 _ORACLE_CPU_LONG: Options = {
@@ -99,6 +95,7 @@ _ORACLE_CPU_LONG: Options = {
     "spans": "around",
     "span": 7,
     "head_rows": 32768,
+    "reconstructor_steps": 400,
     "inverter_steps": 3600,
     "inverter_batch": 32,
     "inverter_rate": 5e-4,
@@ -114,24 +111,25 @@ _ORACLE_CPU_LONG: Options = {
     "rl_tokens": 32,
 }
 _NLA_CPU_LONG: Options = {
-    "verbalizer_share": 0.7,
-    "reconstructor_share": 0.2,
+    "verbalizer_share": 0.5,
+    "reconstructor_share": 0.4,
     "explain_rows": 4096,
     "explain_tokens": 4,
     "explain_reuse": 48,
+    # It ends on the last phrase, since the reconstructor starts from the state at its last token.
     "explain_frame": (
-        ' It has just read "{last}", and it expects "{next}". The text is about {explanation}.'
+        ' It has just read "{last}", and it expects "{next}".'
+        " The text is about {explanation}, and ends with {last}"
     ),
-    "max_tokens": 48,
-    "head_rows": 16384,
-    "reconstructor_prompt": "On {text}",
-    "reconstructor_depth": 0.3,
-    "reconstructor_steps": 160,
-    "sft_steps": 2000,
+    "max_tokens": 56,
+    "head_rows": 10240,
+    "reconstructor_steps": 60,
+    "reconstructor_batch": 32,
+    "sft_steps": 1500,
     "sft_batch": 16,
     "sft_rate": 5e-4,
-    "rl_steps": 120,
-    "rl_tokens": 40,
+    "rl_steps": 80,
+    "rl_tokens": 56,
     "rl_contrast": 0.5,
 }
 
