@@ -31,12 +31,12 @@ TEXT = "--opt passages=400 --opt tokens=96"  # sampled once, and shared with the
 LONG = "--opt preset=cpu-long --opt size=0.2"
 FITS = {  # the flags of `wsb fit`, for each reader that needs one
     "360M": {
-        "tuned": f"{TEXT} --minutes 2",
+        "tuned": f"{TEXT} --minutes 1.5",
         "jlens": "",
         "rlens": "",
         "jpp": "",
-        "template": f"{TEXT} --minutes 2",
-        "sae": f"{TEXT} --minutes 2",
+        "template": f"{TEXT} --minutes 1.5",
+        "sae": f"{TEXT} --minutes 1.5",
         "selfie": "",  # the adapter that ships with the package is copied
         "oracle": LONG,
         "nla": LONG,
