@@ -206,3 +206,19 @@ def test_a_model_too_large_is_refused_with_its_size_before_loading(tmp_path):
     config.num_hidden_layers, config.hidden_size, config.intermediate_size = 64, 2**16, 2**18
     config.save_pretrained(tmp_path / "huge")
     assert "3299.4B parameters" in refusal("run", "--model", tmp_path / "huge", "--device", "cpu")
+
+
+def test_the_reference_is_read_at_a_prose_readers_own_layer(model):
+    Path("first.py").write_text(
+        "class First:\n    layers = [0]\n\n"
+        "    def read(self, vectors, layer):\n        return ['The old mill.'] * len(vectors)\n"
+    )
+    words = ["--model", model, "--families", "jlens_concept_pr", "--limit", 2]
+    succeeds("produce", *words, "--reader", "mine=first.py:First", "--out", "run")
+    own, reference = (
+        {(row["id"], row["layer"], row["pos"]) for row in lines_of(Path("run", folder, name))}
+        for folder in ("readouts/mine", "floors/reference")
+        for name in ["jlens_concept_pr.jsonl"]
+    )
+    assert {layer for _, layer, _ in own} == {0}
+    assert own < reference

@@ -379,7 +379,7 @@ class Run:
                 jobs.append(ranking_job(reader, job))
         if scorer.needs_reference and gated.kept and (lens := self._reference_lens(gated)):
             self._record(reference={"reader": lens.name, **lens.settings})
-            grid = plan.grid_for(gated, self.selection, False, lens.layers)
+            grid = self._reference_grid(lens, gated)
             jobs.append(grid_job(lens, grid, gated, parts, folder.floor(REFERENCE, family)))
         measurable = sum(not decision.item.control for decision in gated.kept) >= MIN_ITEMS
         if self.settings.judging.floors and measurable:
@@ -395,6 +395,15 @@ class Run:
         grid = plan.grid_for(gated, self.selection, reader.prose, reader.layers)
         path = self.folder.readouts(reader.name, gated.family.name)
         return grid_job(reader, grid, gated, parts, path)
+
+    def _reference_grid(self, lens: LoadedReader, gated: GatedFamily) -> plan.Grid:
+        """The family's cells, and those of any reader with a layer of its own, as an NLA."""
+        grid = plan.grid_for(gated, self.selection, False, lens.layers)
+        layers = set(grid.layers)
+        for reader in self.readers:
+            own = plan.grid_for(gated, self.selection, reader.prose, reader.layers).layers
+            layers |= set(own) & set(lens.layers or own)
+        return plan.Grid(tuple(sorted(layers)), grid.positions)
 
     def _reference_lens(self, gated: GatedFamily) -> LoadedReader | None:
         """The run's own J-lens, or else the model's default one if any reader writes prose."""
