@@ -88,7 +88,7 @@ def test_a_scorer_a_floor_and_a_reader_are_added_as_contributing_says(tmp_path, 
     (entry,) = re.findall(r'^"cosine": .*', page, re.MULTILINE)
     catalog.write_text(catalog.read_text().replace(opening, opening + entry))
 
-    (judging,) = commands_in(page)
+    (judging,) = (words for words in commands_in(page) if words[0] == "judge")
     assert (done := apart(*judging, PYTHONPATH="src")).code == 0, done.err
     assert results_in(Path("scored"))["numbers"]["value"] == 0.5 and "not known" not in done.err
     assert results_in(Path("scored"))["config"]["rule_options"] == {"letters": 5}

@@ -269,11 +269,13 @@ def test_the_long_preset_is_taught_phrases_and_reads_with_its_means(bench, name,
         assert all(phrase.removeprefix("... ") in bench.corpus.read_text() for phrase in phrases)
     else:
         assert all(re.match(r' It has just read "\w.*", and it expects "\w', t) for t in taught)
+    mean = safetensors.torch.load((tmp_path / MEANS_FILE).read_bytes())["layer_2"]
     for spec in (f"{name}@{tmp_path}", f"{name}-sft@{tmp_path / 'sft'}"):
-        assert len(set(read(spec))) > 1
-    reader = open_reader(f"{name}@{tmp_path}", tiny.subject(), ReaderSettings()).reader
-    saved = safetensors.torch.load((tmp_path / MEANS_FILE).read_bytes())
-    assert torch.equal(reader._verbalizer.means[2], saved["layer_2"])
+        verbalizer = open_reader(spec, tiny.subject(), ReaderSettings()).reader._verbalizer
+        # Only the direction from the mean counts.
+        vectors = mean + torch.stack([VECTORS[0], 5 * VECTORS[0], VECTORS[1]])
+        near, far, other = verbalizer.log_probs(vectors, 2, [[5]] * 3)
+        assert (near - far).norm() < 0.01 * (near - other).norm()
     (tmp_path / MEANS_FILE).unlink()
     with pytest.raises(InputError, match=MEANS_FILE):
         read(f"{name}@{tmp_path}")
