@@ -49,7 +49,8 @@ lint: setup
 	$(BIN)/lint-imports
 
 demo: setup
-	$(BIN)/wsb run --model $(DEMO_MODEL) --reader logit,jlens --families single-token --tier quick --judge match
+	$(BIN)/wsb run --model $(DEMO_MODEL) --reader jlens,selfie --opt jlens.centre=true \
+		--families multihop,basic_readout_mt,introspection --split test --tier quick --judge match
 
 bench: setup
 	$(BIN)/python -m benchmarks

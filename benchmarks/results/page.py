@@ -99,6 +99,9 @@ def _conditions(summary: Summary) -> str:
     judges = dict.fromkeys(f"`{entry.judge}`" for entry in scores.entries)
     text = f"Release {header.release}, in {header.dtype}: {listing(splits)}, {header.tier} tier,"
     text += f" judge {listing(judges)}."
+    if header.tier == "quick":
+        text += " In that tier a phrase reader gets at most three layers and two positions of an"
+        text += " item, and a lens gets them all."
     if any(other_judge_version(e, scores.family_entries(e.family)[0]) for e in scores.entries):
         text += " **Its readers were scored by different versions of the judge.**"
     return text + "\n"
