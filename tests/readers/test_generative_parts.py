@@ -11,7 +11,6 @@ from workspacebench.core.errors import InputError
 from workspacebench.readers.generative.adapters import Adapter, AdapterConfig
 from workspacebench.readers.generative.cards import Card, filled, marked_prompt
 from workspacebench.readers.generative.descent import GradientDescent, ParameterGroup
-from workspacebench.readers.generative.injection import usual_norms
 from workspacebench.readers.generative.measuring import paired
 from workspacebench.readers.generative.micro_batches import Batching
 from workspacebench.readers.generative.nla_fit import NlaCritic
@@ -23,6 +22,7 @@ from workspacebench.readers.generative.recipes import NlaRecipe, OracleRecipe
 from workspacebench.readers.generative.reconstructor import Reconstructor, Whitener, at_root_d
 from workspacebench.readers.generative.verbalizer import Verbalizer, Written
 from workspacebench.readers.regression import Moments
+from workspacebench.readers.residuals import usual_norms
 from workspacebench.subject.model import Subject
 
 LORA = AdapterConfig(r=4, lora_alpha=8)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -73,6 +74,19 @@ class Capture:
             usable[0] = False
             captured.append(Captured(vectors, usable))
         return captured
+
+
+@torch.no_grad()
+def usual_norms(subject: Subject, ids: Sequence[int]) -> list[float]:
+    """The median norm of each block's output over these tokens."""
+    norms: list[float] = []
+
+    def measure(hidden: Tensor) -> None:
+        norms.append(float(hidden.float().norm(dim=-1).median()))
+
+    with subject.hooked(dict.fromkeys(range(subject.depth), measure)):
+        subject.decoder(input_ids=torch.tensor([ids], device=subject.device), use_cache=False)
+    return norms
 
 
 def spelled(subject: Subject, passage: Passage) -> tuple[str, list[int]]:

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -29,19 +28,6 @@ def load_means(folder: Path, layers: Sequence[int], width: int) -> Means:
     path = folder / MEANS_FILE
     tensors = load_tensors(path)
     return {layer: take(tensors, f"layer_{layer}", (width,), path) for layer in layers}
-
-
-@torch.no_grad()
-def usual_norms(model: Subject, ids: Sequence[int]) -> list[float]:
-    """The median norm of each block's output over these tokens."""
-    norms: list[float] = []
-
-    def measure(hidden: Tensor) -> None:
-        norms.append(float(hidden.float().norm(dim=-1).median()))
-
-    with model.hooked(dict.fromkeys(range(model.depth), measure)):
-        model.decoder(input_ids=torch.tensor([ids], device=model.device), use_cache=False)
-    return norms
 
 
 @contextmanager

@@ -12,9 +12,10 @@ from torch import Tensor
 from workspacebench.readers.budget import batched
 from workspacebench.readers.generative.adapters import Adapter
 from workspacebench.readers.generative.cards import Card, marked_prompt
-from workspacebench.readers.generative.injection import Means, injected, usual_norms
+from workspacebench.readers.generative.injection import Means, injected
 from workspacebench.readers.generative.passes import Packed, Rows, can_pack, states
 from workspacebench.readers.patching import Patching
+from workspacebench.readers.residuals import usual_norms
 from workspacebench.subject.model import Subject
 from workspacebench.subject.runner import Request
 from workspacebench.subject.sampling import Sampling

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from workspacebench.readers.residuals import usual_norms
 from workspacebench.subject.model import Subject
 from workspacebench.subject.runner import Batch, Runner
 
@@ -42,17 +43,9 @@ class Decoder:
     def target(self, phrase: str) -> list[int]:
         return [*self.subject.renderer.continuation(f" {phrase}"), self._end]
 
-    @torch.no_grad()
     def usual_norms(self) -> Tensor:
         """[depth]: the median norm of each block's output, over the prompt's tokens."""
-        norms: list[Tensor] = []
-
-        def measure(hidden: Tensor) -> None:
-            norms.append(hidden.float().norm(dim=-1).median().cpu())
-
-        with self.subject.hooked(dict.fromkeys(range(self.subject.depth), measure)):
-            self._runner.feed(self._runner.start([()]), [self._prompt], keep=False)
-        return torch.stack(norms)
+        return torch.tensor(usual_norms(self.subject, self._prompt))
 
     def _start(self, rows: int, cached: bool, once: bool = False) -> Batch:
         cached = cached and self._runner.shares_prefixes
