@@ -268,7 +268,7 @@ def test_the_long_preset_is_taught_phrases_and_reads_with_its_means(bench, name,
         assert {phrase.startswith("... ") for phrase in phrases} == {True, False}
         assert all(phrase.removeprefix("... ") in bench.corpus.read_text() for phrase in phrases)
     else:
-        assert all(re.match(r' It has just read "\w.*", and it expects "\w', t) for t in taught)
+        assert all(re.match(r' It has read "\w.*", and expects "\w', t) for t in taught)
     mean = safetensors.torch.load((tmp_path / MEANS_FILE).read_bytes())["layer_2"]
     for spec in (f"{name}@{tmp_path}", f"{name}-sft@{tmp_path / 'sft'}"):
         verbalizer = open_reader(spec, tiny.subject(), ReaderSettings()).reader._verbalizer

@@ -12,7 +12,7 @@ from workspacebench.core.readouts import Reader
 from workspacebench.store.files import validate
 from workspacebench.subject.memory import AdaptiveBatchSize, Limits
 
-_SINGLE_LAYER = 42
+SINGLE_LAYER = 42
 """Where the published NLA and SAE read a model of 64 blocks."""
 
 
@@ -41,13 +41,13 @@ class ReaderSettings:
         given = {checked_layer(layer, depth) for layer in self.layers}
         return tuple(sorted(given)) or scale_layers(GRID, depth)
 
-    def one_layer(self, depth: int, chosen: int | None) -> int:
-        """For a reader of one layer: `chosen`, or the only one asked for, or 42/64 of the depth."""
+    def one_layer(self, depth: int, chosen: int | None, usual: int = SINGLE_LAYER) -> int:
+        """For a reader of one layer: `chosen`, or the only one asked for, or `usual` out of 64."""
         if chosen is not None:
             return checked_layer(chosen, depth)
         if len(set(self.layers)) == 1:
             return checked_layer(self.layers[0], depth)
-        return scale_layers((_SINGLE_LAYER,), depth)[0]
+        return scale_layers((usual,), depth)[0]
 
     def for_reader(self, prefix: str) -> "ReaderSettings":
         """With the options that name no reader, and those written `prefix.key`, as `key`."""

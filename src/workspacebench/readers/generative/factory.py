@@ -127,7 +127,9 @@ class NlaFactory(_GenerativeFactory):
         return nla_fit.fit(subject, out, settings, self.name, self._after_rl)
 
     def check_fit(self, subject: Subject, settings: ReaderSettings) -> Layers:
-        return (settings.one_layer(subject.depth, self._recipe(subject, settings).layer),)
+        return (
+            nla_fit.layer_to_fit(subject, settings, NlaRecipe.of(subject, settings, self.name)),
+        )
 
 
 class OracleFactory(_GenerativeFactory):

@@ -9,6 +9,7 @@
 import logging
 import math
 import random
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from torch.nn.functional import normalize
 
 from workspacebench.core.errors import InputError
 from workspacebench.core.seeds import seed_for, shuffled
-from workspacebench.readers.base import ReaderSettings
+from workspacebench.readers.base import SINGLE_LAYER, ReaderSettings
 from workspacebench.readers.budget import Budget
 from workspacebench.readers.generative.activations import Activations, Site
 from workspacebench.readers.generative.cards import filled
@@ -40,6 +41,8 @@ from workspacebench.subject.model import Subject
 logger = logging.getLogger(__name__)
 _TIME_SHARES = {"text": 25, "explain": 6, "head": 4, "reconstructor": 7, "sft": 22, "rl": 36}
 _LONG_SHARES = {"text": 12, "explain": 7, "head": 4, "reconstructor": 4, "sft": 55, "rl": 18}
+_LONG_LAYER = 52
+"""In a model of 64 layers. At the published 42, a small model has yet to find its next phrase."""
 _EXPLANATIONS_PER_BATCH = 64
 _UNCLOSED_REWARD = -2.0
 _DISTRACTORS = 255
@@ -131,29 +134,40 @@ class _WarmStart:
                     order[Site(passage, position)] = turn + index / len(passages)
         return sorted(order, key=order.__getitem__)[: recipe.explain_rows]
 
-    def _explain(self, text: Activations, sites: Sequence[Site]) -> list[str | None]:
+    def _last_tokens(self, text: Activations, site: Site, count: int) -> str:
+        """The text up to the site, or with `count` only so many tokens of it."""
         subject = self._fitting.subject
-        skip = len(subject.renderer.bos)
-        prefixes = [text.ids(site.passage)[skip : site.position + 1] for site in sites]
-        return self._explainer(list(map(subject.decode, prefixes)))
+        ids = text.ids(site.passage)[len(subject.renderer.bos) : site.position + 1]
+        return subject.decode(ids[-count:])
+
+    def _explain(self, text: Activations, sites: Sequence[Site]) -> list[str | None]:
+        window = self._recipe.explain_window
+        return self._explainer([self._last_tokens(text, site, window) for site in sites])
+
+    def _quotes(self, text: Activations, site: Site) -> dict[str, str]:
+        """What the frame says of the text itself."""
+        last, following = text.phrases(site)
+        quote = self._last_tokens(text, site, max(1, self._recipe.explain_quote))
+        return {"last": last, "next": following, "quote": re.sub(r"\s+", " ", quote).rstrip()}
 
     def _with_quotes(self, explanation: str, text: Activations, site: Site) -> str:
         recipe = self._recipe
         if recipe.explain_frame:
-            last, following = text.phrases(site)
-            subject = explanation.strip(' .:"')
-            return filled(recipe.explain_frame, explanation=subject, last=last, next=following)
+            subject = explanation.strip(' .,;:"')
+            return filled(recipe.explain_frame, explanation=subject, **self._quotes(text, site))
         if not recipe.explain_quote:
             return explanation
-        ids = text.ids(site.passage)[: site.position + 1][-recipe.explain_quote :]
-        return " ".join(
-            [explanation.strip('.:"') + ":", *self._fitting.subject.decode(ids).split()]
-        )
+        quote = self._last_tokens(text, site, recipe.explain_quote)
+        return " ".join([explanation.strip('.:"') + ":", *quote.split()])
 
-    def _can_quote(self, site: Site) -> bool:
-        """A frame needs both of its phrases, and neither may be just a bank's gold."""
-        phrases = self._fitting.text.phrases(site) if self._recipe.explain_frame else ()
-        return all(phrase and not is_bank_gold(phrase) for phrase in phrases)
+    def _can_frame(self, explanation: str, site: Site) -> bool:
+        """A frame needs all of its quotes, and none may be just a bank's gold.
+
+        A small model that sees no subject repeats one of its prompt's examples.
+        """
+        quotes = self._quotes(self._fitting.text, site).values()
+        is_copied = explanation.strip().lower() in self._recipe.explain_prompt.lower()
+        return not is_copied and all(quote and not is_bank_gold(quote) for quote in quotes)
 
     def demonstrations(self) -> tuple[list[Demonstration], list[Demonstration]]:
         """The verbalizer's and the reconstructor's. No explanation is just a bank's gold."""
@@ -173,7 +187,8 @@ class _WarmStart:
         for passage, start, explanation in rows:
             end = fitting.text.positions(passage).stop
             for position in range(start, min(start + recipe.explain_reuse, end)):
-                if self._can_quote(site := Site(passage, position)):
+                site = Site(passage, position)
+                if not recipe.explain_frame or self._can_frame(explanation, site):
                     words = self._with_quotes(explanation, fitting.text, site)
                     found.append(Demonstration(fitting.layers[0], *site, words))
         for_verbalizer = [each for each in found if each.passage in self._for_verbalizer]
@@ -199,13 +214,18 @@ class _WarmStart:
         ]
 
 
+def layer_to_fit(subject: Subject, settings: ReaderSettings, recipe: NlaRecipe) -> int:
+    usual = _LONG_LAYER if recipe.preset == "cpu-long" else SINGLE_LAYER
+    return settings.one_layer(subject.depth, recipe.layer, usual)
+
+
 def fit(
     subject: Subject, out: Path, settings: ReaderSettings, name: str, rl: bool
 ) -> dict[str, Any]:
     recipe = NlaRecipe.of(subject, settings, name)
     if recipe.verbalizer_share + recipe.reconstructor_share >= 1:
         raise InputError("verbalizer_share and reconstructor_share leave no passages for RL")
-    layer = settings.one_layer(subject.depth, recipe.layer)
+    layer = layer_to_fit(subject, settings, recipe)
     if recipe.layer is None and len(set(settings.layers)) > 1:
         logger.warning("An NLA reads one layer: fitting %d (the option layer picks another)", layer)
     shares = time_shares(_LONG_SHARES if recipe.preset == "cpu-long" else _TIME_SHARES, recipe, rl)

@@ -111,21 +111,25 @@ _ORACLE_CPU_LONG: Options = {
     "rl_tokens": 32,
 }
 _NLA_CPU_LONG: Options = {
-    "verbalizer_share": 0.5,
-    "reconstructor_share": 0.4,
-    "explain_rows": 4096,
+    "verbalizer_share": 0.65,
+    "reconstructor_share": 0.25,
+    # Shown a whole passage, a small model gives back the topic of its opening, which is one of 47.
+    "explain_window": 20,
+    "explain_rows": 9216,
     "explain_tokens": 4,
-    "explain_reuse": 48,
-    # It ends on the last phrase, since the reconstructor starts from the state at its last token.
+    "explain_reuse": 12,
+    # The reconstructor starts from the state at its last token, so that token is the text's own.
     "explain_frame": (
-        ' It has just read "{last}", and it expects "{next}".'
-        " The text is about {explanation}, and ends with {last}"
+        ' It has read "{last}", and expects "{next}".'
+        " The text is about {explanation}, and ends: ...{quote}"
     ),
+    "explain_quote": 2,
+    "reconstructor_prompt": "{text}",
     "max_tokens": 56,
     "head_rows": 10240,
     "reconstructor_steps": 60,
     "reconstructor_batch": 32,
-    "sft_steps": 1500,
+    "sft_steps": 1800,
     "sft_batch": 16,
     "sft_rate": 5e-4,
     "rl_steps": 80,

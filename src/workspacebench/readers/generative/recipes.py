@@ -39,7 +39,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 _IN_THE_CARD = {"prompt", "chat", "prefill", "marker", "injection", "injection_scale", "tag"}
 _IN_THE_CARD |= {"temperature", "top_p", "top_k", "max_tokens"}
 _LEAST_HELD_OUT = 16
-_SINCE_FIRST_RELEASE = {"spans", "explain_frame", "rl_contrast"}
+_SINCE_FIRST_RELEASE = {"spans", "explain_window", "explain_frame", "rl_contrast"}
 
 
 class ReadingOptions(ReaderOptions):
@@ -216,6 +216,8 @@ class NlaRecipe(Recipe):
         " sentences, say what it is keeping in mind: the kind of text and its subject, the last"
         " few words, and what should follow.\n\n{text}"
     )
+    explain_window: Whole = 0
+    """How many of the text's last tokens the explainer is shown. With 0, all of them."""
     explain_lead: str = ""
     """The words that open a local model's reply."""
     explain_tokens: Count = 128
@@ -224,7 +226,7 @@ class NlaRecipe(Recipe):
     explain_quote: Whole = 0
     """How many of the text's last tokens are quoted after the explanation."""
     explain_frame: str = ""
-    """In place of that quote: sentences around {explanation}, and the {last} and {next} phrases."""
+    """Sentences that hold the {explanation}, that {quote}, and the {last} and {next} phrases."""
     reconstructor_prompt: str = "Notes on a text: {text}\nThe reader's state:"
     reconstructor_rate: Scale = 2e-5
     reconstructor_head_rate: Scale = 2e-5
