@@ -41,8 +41,13 @@ FITS = {  # the flags of `wsb fit`, for each reader that needs one
         "oracle": LONG,
         "nla": LONG,
     },
-    "1.7B": {"jlens": "--minutes 30", "jpp": "--minutes 45", "selfie": "--minutes 60"},
-    "3B": {"jlens": "--minutes 60", "selfie": "--minutes 60"},
+    # At these ranks a SelfIE adapter stays under 2 MB, so that it can ship.
+    "1.7B": {
+        "jlens": "--minutes 30",
+        "jpp": "--minutes 45",
+        "selfie": "--opt rank=80 --minutes 60",
+    },
+    "3B": {"jlens": "--minutes 60", "selfie": "--opt rank=64 --minutes 60"},
 }
 
 LENSES = "logit,tuned,jlens,rlens,jpp,template,sae"

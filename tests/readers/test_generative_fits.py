@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -17,6 +18,7 @@ from workspacebench.readers.base import ReaderSettings
 from workspacebench.readers.generative import activations, oracle_fit, verbalizer_fit
 from workspacebench.readers.generative.cards import MEANS_FILE
 from workspacebench.readers.generative.descent import GradientDescent
+from workspacebench.readers.generative.nla_fit import layer_to_fit
 from workspacebench.readers.generative.objectives import cross_entropy
 from workspacebench.readers.generative.recipes import NlaRecipe, OracleRecipe
 from workspacebench.readers.leakage import is_bank_gold
@@ -319,6 +321,38 @@ def test_an_explanation_that_is_a_gold_is_not_trained_on(bench, tmp_path, server
     hosted = {"explain_judge": "openai/test", "judge_url": server.url, "explain_rows": 8}
     with pytest.raises(InputError, match="too few explanations to train on: 0 of 8"):
         bench.fit("nla-sft", tmp_path, **hosted)
+
+
+def test_a_frame_quotes_the_tokens_that_end_at_its_site(tmp_path, server, taught):
+    corpus = tmp_path / "corpus.txt"
+    corpus.write_text("Millers wander upstream seeking lost ledgers " * 60)
+    server.default = scripted_server.Said({"explanation": "a slow afternoon"})
+    hosted = {"explain_judge": "openai/test", "judge_url": server.url, "explain_prompt": "{text}"}
+    framed = {"explain_frame": "{explanation}|{quote}|{next}", "explain_quote": 3}
+    options = tiny.fit_options("nla", explain_window=4, **hosted, **framed)
+    fit_reader("nla-sft", tiny.subject(), tmp_path, ReaderSettings((2,), 0, corpus, None, options))
+    encode = tiny.subject().renderer.encode
+    assert max(len(encode(call.user)) for call in server.calls) == 4
+    assert taught
+    for explanation, quote, following in (text.split("|") for text in taught):
+        assert explanation == "a slow afternoon"
+        assert len(encode(quote)) <= 3
+        assert re.search(rf"{quote}\w* {following}", corpus.read_text())
+
+
+@pytest.mark.parametrize(
+    ("options", "layers", "wanted"),
+    [
+        ({"preset": "cpu"}, (), 21),
+        ({"preset": "cpu-long"}, (), 26),
+        ({"preset": "cpu-long"}, (9,), 9),
+        ({"preset": "cpu-long", "layer": "7"}, (), 7),
+    ],
+)
+def test_the_long_preset_reads_a_later_layer_unless_told(options, layers, wanted):
+    subject = SimpleNamespace(depth=32)
+    settings = ReaderSettings(layers, options=options)
+    assert layer_to_fit(subject, settings, NlaRecipe.of(subject, settings, "nla")) == wanted
 
 
 @pytest.mark.parametrize(

@@ -161,13 +161,9 @@ class _WarmStart:
         return " ".join([explanation.strip('.:"') + ":", *quote.split()])
 
     def _can_frame(self, explanation: str, site: Site) -> bool:
-        """A frame needs all of its quotes, and none may be just a bank's gold.
-
-        A small model that sees no subject repeats one of its prompt's examples.
-        """
-        quotes = self._quotes(self._fitting.text, site).values()
-        is_copied = explanation.strip().lower() in self._recipe.explain_prompt.lower()
-        return not is_copied and all(quote and not is_bank_gold(quote) for quote in quotes)
+        """A frame needs all of its parts, and none may be just a bank's gold."""
+        parts = [explanation, *self._quotes(self._fitting.text, site).values()]
+        return all(part and not is_bank_gold(part) for part in parts)
 
     def demonstrations(self) -> tuple[list[Demonstration], list[Demonstration]]:
         """The verbalizer's and the reconstructor's. No explanation is just a bank's gold."""

@@ -115,7 +115,7 @@ _NLA_CPU_LONG: Options = {
     "reconstructor_share": 0.25,
     # Shown a whole passage, a small model gives back the topic of its opening, which is one of 47.
     "explain_window": 20,
-    "explain_rows": 9216,
+    "explain_rows": 10752,
     "explain_tokens": 4,
     "explain_reuse": 12,
     # The reconstructor starts from the state at its last token, so that token is the text's own.
