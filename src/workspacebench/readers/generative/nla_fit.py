@@ -9,7 +9,6 @@
 import logging
 import math
 import random
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,23 +18,19 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from workspacebench.core.errors import InputError
-from workspacebench.core.seeds import seed_for, shuffled
+from workspacebench.core.seeds import seed_for
 from workspacebench.readers.base import SINGLE_LAYER, ReaderSettings
 from workspacebench.readers.budget import Budget
-from workspacebench.readers.generative.activations import Activations, Site
-from workspacebench.readers.generative.cards import filled
 from workspacebench.readers.generative.explaining import Explainer
-from workspacebench.readers.generative.measuring import HeldOutBatch, paired, replaying
-from workspacebench.readers.generative.micro_batches import MicroBatch
+from workspacebench.readers.generative.measuring import paired, replaying
 from workspacebench.readers.generative.recipes import NlaRecipe
 from workspacebench.readers.generative.reconstructor import Reconstructor
 from workspacebench.readers.generative.verbalizer import Written
 from workspacebench.readers.generative.verbalizer_fit import (
-    Demonstration,
     VerbalizerFit,
     time_shares,
 )
-from workspacebench.readers.leakage import is_bank_gold
+from workspacebench.readers.generative.warm_start import WarmStart
 from workspacebench.subject.model import Subject
 
 logger = logging.getLogger(__name__)
@@ -43,7 +38,6 @@ _TIME_SHARES = {"text": 25, "explain": 6, "head": 4, "reconstructor": 7, "sft": 
 _LONG_SHARES = {"text": 12, "explain": 7, "head": 4, "reconstructor": 4, "sft": 55, "rl": 18}
 _LONG_LAYER = 52
 """In a model of 64 layers. At the published 42, a small model has yet to find its next phrase."""
-_EXPLANATIONS_PER_BATCH = 64
 _UNCLOSED_REWARD = -2.0
 _DISTRACTORS = 255
 _CONTRAST_TEMPERATURE = 0.1
@@ -102,114 +96,6 @@ def _errors(guesses: Tensor, vectors: Tensor) -> Tensor:
     return (guesses - normalize(vectors, dim=-1)).square().sum(-1).cpu()
 
 
-class _WarmStart:
-    """Another model's explanations, which both networks learn from before RL.
-
-    The verbalizer, the reconstructor and RL each get passages of their own.
-    """
-
-    def __init__(self, fitting: VerbalizerFit[NlaRecipe], explainer: Explainer) -> None:
-        self._fitting, self._recipe, self._explainer = fitting, fitting.recipe, explainer
-        passages = range(len(fitting.text))
-        first = max(1, round(len(passages) * self._recipe.verbalizer_share))
-        second = first + max(1, round(len(passages) * self._recipe.reconstructor_share))
-        # A corpus of a passage or two cannot be split, so it is shared.
-        self._for_verbalizer = passages[:first]
-        self._for_reconstructor = passages[first:second] or passages
-        self.for_rl = passages[second:] or passages
-
-    def _sites_to_explain(self) -> list[Site]:
-        """One site from each passage, then a second from each, and so on.
-
-        The two networks' passages are interleaved, so both have data wherever time runs out.
-        """
-        text, recipe = self._fitting.text, self._recipe
-        order: dict[Site, float] = {}
-        for passages in (self._for_verbalizer, self._for_reconstructor):
-            per_passage = math.ceil(recipe.explain_rows / len(passages))
-            for index, passage in enumerate(passages):
-                positions = text.positions(passage)[:: recipe.explain_reuse]
-                chosen = shuffled(positions, self._fitting.seed, passage)[:per_passage]
-                for turn, position in enumerate(chosen):
-                    order[Site(passage, position)] = turn + index / len(passages)
-        return sorted(order, key=order.__getitem__)[: recipe.explain_rows]
-
-    def _last_tokens(self, text: Activations, site: Site, count: int) -> str:
-        """The text up to the site, or with `count` only so many tokens of it."""
-        subject = self._fitting.subject
-        ids = text.ids(site.passage)[len(subject.renderer.bos) : site.position + 1]
-        return subject.decode(ids[-count:])
-
-    def _explain(self, text: Activations, sites: Sequence[Site]) -> list[str | None]:
-        window = self._recipe.explain_window
-        return self._explainer([self._last_tokens(text, site, window) for site in sites])
-
-    def _quotes(self, text: Activations, site: Site) -> dict[str, str]:
-        """What the frame says of the text itself."""
-        last, following = text.phrases(site)
-        quote = self._last_tokens(text, site, max(1, self._recipe.explain_quote))
-        return {"last": last, "next": following, "quote": re.sub(r"\s+", " ", quote).rstrip()}
-
-    def _with_quotes(self, explanation: str, text: Activations, site: Site) -> str:
-        recipe = self._recipe
-        if recipe.explain_frame:
-            subject = explanation.strip(' .,;:"')
-            return filled(recipe.explain_frame, explanation=subject, **self._quotes(text, site))
-        if not recipe.explain_quote:
-            return explanation
-        quote = self._last_tokens(text, site, recipe.explain_quote)
-        return " ".join([explanation.strip('.:"') + ":", *quote.split()])
-
-    def _can_frame(self, explanation: str, site: Site) -> bool:
-        """A frame needs all of its parts, and none may be just a bank's gold."""
-        parts = [explanation, *self._quotes(self._fitting.text, site).values()]
-        return all(part and not is_bank_gold(part) for part in parts)
-
-    def demonstrations(self) -> tuple[list[Demonstration], list[Demonstration]]:
-        """The verbalizer's and the reconstructor's. No explanation is just a bank's gold."""
-        fitting, recipe, sites = self._fitting, self._recipe, self._sites_to_explain()
-
-        def explain(micro: MicroBatch) -> list[tuple[int, int, str]]:
-            start = micro.number * _EXPLANATIONS_PER_BATCH
-            batch = sites[start : start + micro.size]
-            pairs = zip(batch, self._explain(fitting.text, batch), strict=True)
-            return [(*site, explanation) for site, explanation in pairs if explanation is not None]
-
-        options = recipe.starting_with("explain", "verbalizer_share", "reconstructor_share", "tag")
-        settings = [options, self._explainer.identity]
-        rows = fitting.collect("explain", explain, len(sites), _EXPLANATIONS_PER_BATCH, settings)
-        rows = [row for row in rows if not is_bank_gold(row[-1])]
-        found = []
-        for passage, start, explanation in rows:
-            end = fitting.text.positions(passage).stop
-            for position in range(start, min(start + recipe.explain_reuse, end)):
-                site = Site(passage, position)
-                if not recipe.explain_frame or self._can_frame(explanation, site):
-                    words = self._with_quotes(explanation, fitting.text, site)
-                    found.append(Demonstration(fitting.layers[0], *site, words))
-        for_verbalizer = [each for each in found if each.passage in self._for_verbalizer]
-        for_reconstructor = [each for each in found if each.passage in self._for_reconstructor]
-        if not for_verbalizer or not for_reconstructor:
-            raise InputError(f"too few explanations to train on: {len(rows)} of {len(sites)}")
-        return for_verbalizer, for_reconstructor
-
-    def describe(self, batch: HeldOutBatch) -> list[str]:
-        """Held-out explanations, made in the same way as the demonstrations."""
-        text = self._fitting.held_out.text
-
-        def explained_site(site: Site) -> Site:
-            """The earlier site whose explanation this one reuses."""
-            offset = site.position - text.positions(site.passage).start
-            return Site(site.passage, site.position - offset % self._recipe.explain_reuse)
-
-        distinct = sorted(set(map(explained_site, batch.sites)))
-        explanations = dict(zip(distinct, self._explain(text, distinct), strict=True))
-        return [
-            self._with_quotes(explanations[explained_site(site)] or "", text, site)
-            for site in batch.sites
-        ]
-
-
 def layer_to_fit(subject: Subject, settings: ReaderSettings, recipe: NlaRecipe) -> int:
     usual = _LONG_LAYER if recipe.preset == "cpu-long" else SINGLE_LAYER
     return settings.one_layer(subject.depth, recipe.layer, usual)
@@ -229,7 +115,7 @@ def fit(
     fitting = VerbalizerFit(subject, out, settings, recipe, card, shares)
     explainer = Explainer(subject, recipe)
     fitting.gather_text()
-    warm_start = _WarmStart(fitting, explainer)
+    warm_start = WarmStart(fitting, explainer)
     for_verbalizer, for_reconstructor = warm_start.demonstrations()
 
     seed = seed_for("reconstructor", fitting.seed)

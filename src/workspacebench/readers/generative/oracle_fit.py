@@ -21,7 +21,7 @@ from workspacebench.core.family import scale_layers
 from workspacebench.core.seeds import seed_for
 from workspacebench.readers.base import ReaderSettings
 from workspacebench.readers.budget import batched
-from workspacebench.readers.generative.activations import Activations, Site
+from workspacebench.readers.generative.activations import Site
 from workspacebench.readers.generative.collecting import MomentCollector
 from workspacebench.readers.generative.descent import ParameterGroup
 from workspacebench.readers.generative.measuring import HeldOutBatch
@@ -30,6 +30,7 @@ from workspacebench.readers.generative.objectives import cross_entropy
 from workspacebench.readers.generative.pursuit import best_mix, pursue
 from workspacebench.readers.generative.recipes import OracleRecipe
 from workspacebench.readers.generative.reconstructor import Reconstructor, Whitener
+from workspacebench.readers.generative.spans import BLANK, SPANS
 from workspacebench.readers.generative.verbalizer import Verbalizer, Written
 from workspacebench.readers.generative.verbalizer_fit import (
     Demonstration,
@@ -56,19 +57,7 @@ _CPU_LAYERS = {"cpu": (48, 56), "cpu-long": (36, 44, 52, 60)}
 _WHITENER_PASSAGES_PER_STEP = 32
 _SAMPLES_PER_BATCH = 128
 _TRUNCATED_REWARD = -4.0
-_BLANK = "¶"
-_AHEAD = "..."
-"""Opens a phrase that is still to come, where a list may also hold those that were read."""
 _MOST_DRAWS = 200
-
-
-def _phrase(subject: Subject, ids: Sequence[int]) -> str:
-    """On one line, and never empty. It keeps a leading space, as the model would write it."""
-    text = subject.decode(ids)
-    if not text.strip():
-        return _BLANK
-    leading_space = " " if text[0].isspace() else ""
-    return leading_space + " ".join(text.split())
 
 
 class OracleCritic:
@@ -115,6 +104,7 @@ class _OracleStages:
         self._inverter = Verbalizer(fitting.subject, card, fitting.verbalizer.adapters)
         fitting.gather_text()
         self._recipe, self._inverter.means = fitting.recipe, fitting.verbalizer.means
+        self._spans = SPANS[self._recipe.spans](self._inverter, self._recipe.span)
         seed = seed_for("reconstructor", fitting.seed)
         reconstructor = Reconstructor(
             fitting.subject,
@@ -136,28 +126,13 @@ class _OracleStages:
         fitting.stages.run("whitener", collector, len(batches), len(passages))
         return {layer: Whitener(collector.moments, row) for row, layer in enumerate(fitting.layers)}
 
-    def _span(self, text: Activations, site: Site, rng: random.Random) -> str:
-        """The words that the site is paired with, as the option `spans` says."""
-        if self._recipe.spans == "after":
-            after = text.ids(site.passage)[site.position + 1 :]
-            return _phrase(self._subject, after[: rng.randint(1, self._recipe.span)])
-        last, following = text.phrases(site)
-        span = rng.choice([last, following and f"{_AHEAD} {following}"])
-        return f" {span or _BLANK}"
-
-    def _is_usable(self, span: str) -> bool:
-        if self._recipe.spans == "around":
-            is_long = len(self._subject.renderer.continuation(span)) > self._recipe.span
-            if is_long or span.strip() == _BLANK:
-                return False
-        return not is_bank_gold(span)
-
-    def _spans(self, micro: MicroBatch) -> tuple[int, list[str], list[Site]]:
+    def _draw_spans(self, micro: MicroBatch) -> tuple[int, list[str], list[Site]]:
         """A site whose span cannot be used is drawn again."""
         text, spans, sites = self._fitting.text, list[str](), list[Site]()
         for _ in range(_MOST_DRAWS):
             for site in text.draw(micro.rng, micro.size - len(sites)):
-                if self._is_usable(span := self._span(text, site, micro.rng)):
+                span = self._spans.draw(text, site, micro.rng)
+                if self._spans.is_usable(span) and not is_bank_gold(span):
                     spans.append(span)
                     sites.append(site)
             if len(sites) == micro.size:
@@ -165,14 +140,15 @@ class _OracleStages:
         raise InputError("the text has too few phrases that fit in `span` and are no bank's gold")
 
     def _draw_examples(self, micro: MicroBatch) -> tuple[int, list[str], Tensor]:
-        layer, spans, sites = self._spans(micro)
+        layer, spans, sites = self._draw_spans(micro)
         return layer, spans, self._fitting.text.at(sites, layer)
 
     def train_reconstructor(self) -> None:
         def true_spans(batch: HeldOutBatch) -> list[str]:
             text, rngs = self._fitting.held_out.text, map(random.Random, batch.seeds)
             pairs = zip(batch.sites, rngs, strict=True)
-            return [self.critic.as_bullets([self._span(text, site, rng)]) for site, rng in pairs]
+            spans = [self._spans.draw(text, site, rng) for site, rng in pairs]
+            return [self.critic.as_bullets([span]) for span in spans]
 
         evaluate = self._fitting.evaluator(true_spans, self.critic)
         spans = self._recipe.starting_with("span")
@@ -189,7 +165,9 @@ class _OracleStages:
         fitting, card, norms = self._fitting, self._inverter.card, []
         if card.injection == "unit":
             for number in range(len(fitting.layers)):
-                layer, spans, _ = self._spans(MicroBatch(number, 64, random.Random(fitting.seed)))
+                layer, spans, _ = self._draw_spans(
+                    MicroBatch(number, 64, random.Random(fitting.seed))
+                )
                 norms.append(self._reconstructed(spans, layer).norm(dim=-1))
             scale = card.injection_scale / float(torch.cat(norms).median())
             changes = {"injection": "scaled", "injection_scale": scale}
@@ -200,33 +178,23 @@ class _OracleStages:
         self._scale_inverter()
 
         def losses(micro: MicroBatch) -> Iterator[Tensor]:
-            layer, spans, sites = self._spans(micro)
+            layer, spans, sites = self._draw_spans(micro)
             # The first rows get the true activation, and the rest get its reconstruction.
             n_true, inputs = round(recipe.inverter_true_share * micro.size), []
             if n_true > 0:
                 inputs.append(fitting.text.at(sites[:n_true], layer))
             if n_true < len(spans):
                 inputs.append(self._reconstructed(spans[n_true:], layer))
-            has_end = recipe.spans == "around"
-            encode = self._inverter.answer if has_end else self._subject.renderer.continuation
-            answers = list(map(encode, spans))
+            answers = list(map(self._spans.answer, spans))
             yield cross_entropy(self._inverter, torch.cat(inputs), layer, answers)
 
         def one_sample(batch: HeldOutBatch) -> list[str]:
             written = self._inverter.write(batch.vectors, batch.layer, batch.seeds)
-            return [self.critic.as_bullets([self._prefixes(each)[-1]]) for each in written]
+            return [self.critic.as_bullets([self._spans.candidates(each)[-1]]) for each in written]
 
         groups = [ParameterGroup(fitting.weights, recipe.inverter_rate)]
         evaluate = fitting.evaluator(one_sample, self.critic)
         fitting.train_supervised("inverter", groups, losses, recipe.for_card(), evaluate)
-
-    def _prefixes(self, written: Written) -> list[str]:
-        """Its first 1, 2, 4... tokens, and the whole of it, each as a phrase."""
-        ids = [token for token in written.ids if token not in self._subject.stop_ids]
-        if self._recipe.spans == "around":  # the inverter has ended the phrase itself
-            return [_phrase(self._subject, ids)]
-        lengths = [*(1 << power for power in range(len(ids).bit_length())), len(ids)]
-        return [_phrase(self._subject, ids[:length]) for length in lengths]
 
     def _teacher(self, vectors: Tensor, layer: int, seeds: Sequence[int]) -> list[str]:
         """For each activation, the few phrases of the inverter's that best explain it."""
@@ -237,8 +205,8 @@ class _OracleStages:
         )
         candidates = []
         for samples in batched(written, count):
-            distinct = {phrase for sample in samples for phrase in self._prefixes(sample)}
-            candidates.append(sorted(filterfalse(is_bank_gold, distinct)) or [_BLANK])
+            distinct = {phrase for sample in samples for phrase in self._spans.candidates(sample)}
+            candidates.append(sorted(filterfalse(is_bank_gold, distinct)) or [BLANK])
         every_phrase = [phrase for phrases in candidates for phrase in phrases]
         directions = self.critic.reconstructor.directions(every_phrase, layer)
         atoms_by_vector = directions.split(list(map(len, candidates)))
