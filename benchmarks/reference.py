@@ -28,7 +28,7 @@ MODELS = {
 }
 RUN = "--split test --tier quick --judge local"
 TEXT = "--opt passages=400 --opt tokens=96"  # sampled once, and shared with the fits of LONG
-LONG = "--opt preset=cpu-long --opt size=0.2"
+LONG = "--opt preset=cpu-long"
 FITS = {  # the flags of `wsb fit`, for each reader that needs one
     "360M": {
         "tuned": f"{TEXT} --minutes 1.5",
@@ -38,7 +38,7 @@ FITS = {  # the flags of `wsb fit`, for each reader that needs one
         "template": f"{TEXT} --minutes 1.5",
         "sae": f"{TEXT} --minutes 1.5",
         "selfie": "",  # the adapter that ships with the package is copied
-        "oracle": LONG,
+        "oracle": f"{LONG} --opt size=0.2",
         "nla": LONG,
     },
     # At these ranks a SelfIE adapter stays under 2 MB, so that it can ship.
