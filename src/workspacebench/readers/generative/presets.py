@@ -1,6 +1,6 @@
 """What the CPU presets change in the published recipes. `recipes.py` says what each option means.
 
-`cpu` takes minutes. `cpu-long` is sized for two hours of two cores at 360M parameters.
+`cpu` takes minutes. `cpu-long` is sized for about two hours of two cores at 360M parameters.
 """
 
 from typing import Any
