@@ -127,9 +127,8 @@ class NlaFactory(_GenerativeFactory):
         return nla_fit.fit(subject, out, settings, self.name, self._after_rl)
 
     def check_fit(self, subject: Subject, settings: ReaderSettings) -> Layers:
-        return (
-            nla_fit.layer_to_fit(subject, settings, NlaRecipe.of(subject, settings, self.name)),
-        )
+        recipe = NlaRecipe.of(subject, settings, self.name)
+        return (nla_fit.layer_to_fit(subject, settings, recipe),)
 
 
 class OracleFactory(_GenerativeFactory):

@@ -12,10 +12,7 @@ from workspacebench.readers.generative.explaining import Explainer
 from workspacebench.readers.generative.measuring import HeldOutBatch
 from workspacebench.readers.generative.micro_batches import MicroBatch
 from workspacebench.readers.generative.recipes import NlaRecipe
-from workspacebench.readers.generative.verbalizer_fit import (
-    Demonstration,
-    VerbalizerFit,
-)
+from workspacebench.readers.generative.verbalizer_fit import Demonstration, VerbalizerFit
 from workspacebench.readers.leakage import is_bank_gold
 
 _EXPLANATIONS_PER_BATCH = 64
@@ -51,10 +48,10 @@ class WarmStart:
         return sorted(order, key=order.__getitem__)[: recipe.explain_rows]
 
     def _last_tokens(self, text: Activations, site: Site, count: int) -> str:
-        """The text up to the site, or with `count` only so many tokens of it."""
+        """The last `count` tokens up to the site. With a count of 0, all of them."""
         subject = self._fitting.subject
         ids = text.ids(site.passage)[len(subject.renderer.bos) : site.position + 1]
-        return subject.decode(ids[-count:])
+        return subject.decode(ids[-count:] if count else ids)
 
     def _explain(self, text: Activations, sites: Sequence[Site]) -> list[str | None]:
         window = self._recipe.explain_window
@@ -77,9 +74,9 @@ class WarmStart:
         return " ".join([explanation.strip('.:"') + ":", *quote.split()])
 
     def _can_frame(self, explanation: str, site: Site) -> bool:
-        """A frame needs all of its parts, and none may be just a bank's gold."""
-        parts = [explanation, *self._quotes(self._fitting.text, site).values()]
-        return all(part and not is_bank_gold(part) for part in parts)
+        """A frame needs an explanation and every quote, and no quote may be just a bank's gold."""
+        quotes = self._quotes(self._fitting.text, site).values()
+        return bool(explanation) and all(quote and not is_bank_gold(quote) for quote in quotes)
 
     def demonstrations(self) -> tuple[list[Demonstration], list[Demonstration]]:
         """The verbalizer's and the reconstructor's. No explanation is just a bank's gold."""

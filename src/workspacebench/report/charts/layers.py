@@ -18,9 +18,7 @@ from workspacebench.report.charts.parts import (
 )
 from workspacebench.report.result_set import ResultSet
 from workspacebench.report.sources import Entry
-from workspacebench.report.wording import (
-    printable,
-)
+from workspacebench.report.wording import printable
 
 
 def _curve(entry: Entry) -> list[Datum]:

@@ -76,10 +76,6 @@ def _lines(text: str) -> list[str]:
     return textwrap.wrap(printable(text), _LINE, break_on_hyphens=False)
 
 
-def left_out(readers: Sequence[str], why: str) -> str:
-    return f"Left out, {why}: {listing(readers)}." if readers else ""
-
-
 def undrawn(scores: ResultSet, drawn: Collection[Entry]) -> str:
     """The readers that a figure of families lacks, altogether or in a family that it shows."""
     readers, families = {entry.reader for entry in drawn}, {entry.family for entry in drawn}

@@ -15,7 +15,6 @@ from workspacebench.report.charts.parts import (
     Datum,
     Figure,
     base_chart,
-    left_out,
     make_figure,
     make_title,
     style_by,
@@ -30,14 +29,19 @@ from workspacebench.report.wording import (
     KINDS,
     count,
     figure,
+    listing,
     printable,
 )
+
+
+def _left_out(readers: Sequence[str], why: str) -> str:
+    return f"Left out, {why}: {listing(readers)}." if readers else ""
 
 
 def _unranked(scores: ResultSet, ranking: Ranking) -> str:
     ranked = {score.reader for score in ranking.readers}
     others = [reader for reader in scores.readers if reader not in ranked]
-    return left_out(others, "with no net for this model, judge and items")
+    return _left_out(others, "with no net for this model, judge and items")
 
 
 def _ranked(scores: ResultSet, ranking: Ranking) -> list[Datum]:
@@ -153,7 +157,7 @@ def net_and_hallucination(scores: ResultSet, ranking: Ranking) -> Figure | None:
     if weak:
         caption += f" These rates have a weak judge: {weak}."
     unrated = [score.reader for score in ranking.readers if score.reader not in rates]
-    absent = left_out(unrated, "with no comparable hallucination rate")
+    absent = _left_out(unrated, "with no comparable hallucination rate")
     absent += f" {_unranked(scores, ranking)}"
     return make_figure("net-and-hallucination", caption, chart, data, absent.strip())
 
