@@ -10,11 +10,12 @@ ifeq ($(origin PYTHON)$(wildcard .venv/.ready),file.venv/.ready)
 GPU_PYTHON := $(BIN)/python
 endif
 
-# What a machine with torch and transformers tends to lack, or to have too old.
+# What a machine with torch and transformers tends to lack, or to have too old. The check
+# does without vl-convert, which only draws figures and is larger than all of these together.
 WHEELS := altair annotated-types cyclopts docstring-parser httpcore2 httpx2 \
 	huggingface-hub jsonschema jsonschema-specifications kernels peft platformdirs pydantic \
 	pydantic-core pyspellchecker referencing rich rich-rst rpds-py tomlkit transformers truststore \
-	typing-extensions typing-inspection unicode-rbnf vl-convert-python
+	typing-extensions typing-inspection unicode-rbnf
 WHEELS_PYTHON ?= 3.12
 
 .PHONY: setup test test-lowest-torch lint demo bench reference gpu-check gpu-wheels

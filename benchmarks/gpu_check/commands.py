@@ -156,7 +156,7 @@ ON_RANDOM_WEIGHTS = (
         f"run {_TINY} {_ITEMS} --reader {_EVERY_READER} {_LOCAL_JUDGE} --out run",
         _outputs("run"),
     ),
-    _compare_stdout("report", "report run --out report.html --export figures"),
+    _compare_stdout("report", "report run --out report.html"),
     _compare_stdout("compare", "compare run jlens logit"),
     _compare_stdout("calibrate", f"calibrate --rules concept,hallucination {_LOCAL_JUDGE}"),
     Case(

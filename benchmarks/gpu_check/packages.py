@@ -11,7 +11,8 @@ from zipfile import ZipFile
 ROOT = Path(__file__).parents[2]
 WHEELS = ROOT / ".whl"
 """`make gpu-wheels` fills it, for a machine that has no network."""
-_FOR_HOSTED_MODELS = {"anthropic", "openai"}
+_NOT_NEEDED = {"anthropic", "openai", "vl-convert-python"}
+"""Hosted models and figures use no GPU. A page that lacks its figures is still written."""
 
 
 def _project() -> dict[str, Any]:
@@ -35,5 +36,5 @@ def make_importable(folder: Path) -> None:
 def missing() -> list[str]:
     """The dependencies that the check needs, and this Python cannot find."""
     names = {re.split(r"[^\w.-]", requirement)[0] for requirement in _project()["dependencies"]}
-    needed = sorted(names - _FOR_HOSTED_MODELS)
+    needed = sorted(names - _NOT_NEEDED)
     return [name for name in needed if not any(Distribution.discover(name=name))]
