@@ -17,6 +17,8 @@ from benchmarks.gpu_check import models
 from benchmarks.gpu_check.profiling import profiled
 from workspacebench import evaluate
 from workspacebench.core.progress import Advance, shown_by
+from workspacebench.subject.borrowing import borrowed
+from workspacebench.subject.runner import Runner
 
 Facts = dict[str, Any]
 LENS_PROMPTS = 8
@@ -62,8 +64,10 @@ def _local_judge(folder: str, shapes: dict[str, models.Shape], device: str) -> d
 
 def _load(device: str) -> Facts:
     """The weights are drawn on the device, so no time goes on reading them from a disk."""
-    model, _ = _subject(device)
-    return {"parameters": model.num_parameters(), "dtype": str(model.dtype)}
+    with borrowed(*_subject(device)) as subject:
+        if not Runner(subject).pads_anywhere:
+            raise RuntimeError("its rows cannot share a batch, so every later stage will be slow")
+        return {"parameters": subject.model.num_parameters(), "dtype": str(subject.dtype)}
 
 
 def _gate(device: str) -> Facts:

@@ -91,7 +91,7 @@ def check_by_running(subject: "Subject") -> None:
                 f"{subject.name}: its blocks do not pass on one residual stream of width"
                 f" {subject.width}, so a {type(subject.model).__name__} cannot be read"
             )
-        _check_logits(subject, batch[:1], residuals[:1])
+        _check_logits(subject, batch, residuals)
         _check_independence(subject, batch, residuals)
     except Exception as error:  # an architecture that we cannot run may raise anything
         if isinstance(error, InputError) or is_out_of_memory(error):
@@ -117,7 +117,10 @@ def last_residuals(subject: "Subject", batch: Tensor) -> Tensor:
 
 
 def _check_logits(subject: "Subject", ids: Tensor, residuals: Tensor) -> None:
-    """This fails if a wrapper, a scale or a projection that we do not know changes the logits."""
+    """This fails if a wrapper, a scale or a projection that we do not know changes the logits.
+
+    `ids` is the whole batch that gave `residuals`. One of another shape would round differently.
+    """
     own = subject.model(input_ids=ids, use_cache=False).logits.float()
     ours = subject.unembed(residuals).to(own.device)
     if not own.isfinite().all():

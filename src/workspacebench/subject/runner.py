@@ -18,6 +18,7 @@ from workspacebench.core.samples import Intervention
 from workspacebench.subject import caches
 from workspacebench.subject.memory import AdaptiveBatchSize
 from workspacebench.subject.model import BlockHook, Subject
+from workspacebench.subject.rounding import PlainPass
 
 MIN_SHARED_TOKENS = 8
 """A shorter prefix is not worth caching."""
@@ -89,14 +90,16 @@ class Runner:
         ids = tuple(self.subject.renderer.encode("So, " + "1 mill, 2 rivers and 3 bridges; " * 4))
         probes = [Request(ids[:14], shared=8), Request(ids[1:14], shared=10)]
         last = [self.subject.depth - 1]
-        plain = torch.cat([self.residuals([probe], last)[0] for probe in probes])
+        plain = PlainPass(
+            self.subject, lambda: torch.cat([self.residuals([one], last)[0] for one in probes])
+        )
 
         def works(padded_prefixes: bool = False) -> bool:
             # An architecture may reject a copied or padded cache with any kind of error.
             with suppress(Exception):
                 if padded_prefixes:
                     self._read_together([probe.ids[: probe.shared] for probe in probes])
-                return self.subject.agree(torch.cat(self.residuals(probes, last)), plain)
+                return plain.agrees_with(torch.cat(self.residuals(probes, last)))
             return False
 
         self.shares_prefixes = "cache" in self._arguments

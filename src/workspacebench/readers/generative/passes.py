@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from workspacebench.subject.model import Subject
+from workspacebench.subject.rounding import PlainPass
 
 Rows = Sequence[Sequence[int]]
 
@@ -65,8 +66,8 @@ class Packed:
 def can_pack(model: Subject) -> bool:
     """Whether packing changes no result. A recurrent block, for one, ignores the mask."""
     ids = model.renderer.encode("So, 1 mill, 2 rivers and 3 bridges; " * 2)
-    prefix, rows = ids[:3], [ids[3:-2], ids[-2:]]
+    prefix, rows, last = ids[:3], [ids[3:-2], ids[-2:]], model.depth - 1
     with suppress(Exception):  # an architecture may reject the mask with any kind of error
-        alone = states(model, [[*prefix, *rows[-1]]], model.depth - 1)[0]
-        return model.agree(Packed(prefix, rows).states(model)[-2:], alone[-2:])
+        alone = PlainPass(model, lambda: states(model, [[*prefix, *rows[-1]]], last)[0, -2:])
+        return alone.agrees_with(Packed(prefix, rows).states(model)[-2:])
     return False
