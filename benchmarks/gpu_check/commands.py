@@ -106,7 +106,7 @@ def _as_fitted_on_the_device(name: str) -> str:
     """Both sides read with the same weights, so their readouts must agree."""
     if not READERS[name].fits:
         return name
-    return f"{name}@../device/fits/{name.replace('-sft', '/sft')}"
+    return f"{name}={name}@../device/fits/{name.replace('-sft', '/sft')}"
 
 
 def _compare_stdout(name: str, line: str) -> Case:

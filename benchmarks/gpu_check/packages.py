@@ -27,7 +27,9 @@ def make_importable(folder: Path) -> None:
     metadata = folder / f"{name}-{version}.dist-info" / "METADATA"
     metadata.parent.mkdir(parents=True)
     metadata.write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-    for wheel in WHEELS.glob("*.whl"):
+    # The machine that fetched the wheels may have another Python than the one that they are for.
+    suit_this_python = any(WHEELS.glob(f"*-cp3{sys.version_info.minor}-*.whl"))
+    for wheel in WHEELS.glob("*.whl") if suit_this_python else ():
         with ZipFile(wheel) as archive:
             archive.extractall(folder)
     sys.path[:0] = [str(ROOT / "src"), str(folder)]
