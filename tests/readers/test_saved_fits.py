@@ -1,8 +1,11 @@
 """A saved fit serves only the model that it was made on, and only while it is whole."""
 
+import hashlib
 import json
+import os
 import sqlite3
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 import tiny
@@ -10,6 +13,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from workspacebench.core.errors import InputError
+from workspacebench.readers import checkpoints
 from workspacebench.readers.base import ReaderSettings
 from workspacebench.readers.corpus import load_corpus
 from workspacebench.readers.factory import factory_for
@@ -138,3 +142,17 @@ def test_a_bare_name_does_not_take_the_base_models_published_lens(hub, tmp_path)
     base, tuned = (subject_of(model, name="Qwen/Qwen3-8B") for model in (tiny.model(), adapted()))
     assert open_reader("jlens", base, ReaderSettings()).settings["estimator"] == "not recorded"
     assert open_reader("jlens", tuned, ReaderSettings()).settings["estimator"] == "chained"
+
+
+def test_a_large_file_is_hashed_again_only_when_it_has_changed(tmp_path):
+    path = tmp_path / "lens.pt"
+    path.touch()
+    os.truncate(path, checkpoints._LARGE_BYTES)
+    before = path.stat()
+    with patch.object(hashlib, "file_digest", wraps=hashlib.file_digest) as reading:
+        first = checkpoints.file_hash(path)
+        assert checkpoints.file_hash(path) == first and reading.call_count == 1
+    with path.open("r+b") as file:
+        file.write(b"1")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # as `cp -p` would
+    assert checkpoints.file_hash(path) != first

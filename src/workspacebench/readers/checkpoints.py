@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ from workspacebench.store.files import read_json, replacing
 
 FIT_FORMAT = 1
 FIT_FILE = "fit.json"
+_LARGE_BYTES = 1 << 28
+"""A run asks for a checkpoint's hash four times, and a 27B lens has 3 GB, so a large file's is
+remembered. A small file could be rewritten within one tick of the file system's clock."""
 
 
 def load_tensors(path: Path) -> dict[Any, Any]:
@@ -88,9 +92,23 @@ def take(
 def file_hash(*paths: Path) -> str:
     hasher = hashlib.sha256()
     for path in paths:
-        with path.open("rb") as file:
-            hasher.update(hashlib.file_digest(file, "sha256").digest())
+        status = path.stat()
+        if status.st_size < _LARGE_BYTES:
+            hasher.update(_sha256(path))
+        else:
+            version = status.st_ino, status.st_size, status.st_ctime_ns
+            hasher.update(_remembered_sha256(path.resolve(), version))
     return hasher.hexdigest()[:16]
+
+
+def _sha256(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+@cache
+def _remembered_sha256(path: Path, _version: tuple[int, int, int]) -> bytes:
+    return _sha256(path)
 
 
 def folder_stamp(source: Path | str) -> list[tuple[str, int, int]]:
