@@ -179,11 +179,12 @@ def started(
     """A run with its folder locked, and its model and readers loaded."""
     from workspacebench.pipeline.preflight import check_run
     from workspacebench.pipeline.run import Run
+    from workspacebench.subject import kernels
     from workspacebench.subject.borrowing import borrowed, ordinary_torch_modes
 
     model, settings = with_its_settings(model, settings)
     hardware = settings.hardware
-    with ordinary_torch_modes(), ExitStack() as stack:
+    with ordinary_torch_modes(), kernels.restored(), ExitStack() as stack:
         if isinstance(model, str | os.PathLike):
             name = os.fspath(model)
             folder = RunFolder(out or settings.default_folder(name))

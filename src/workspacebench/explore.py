@@ -22,6 +22,7 @@ from workspacebench.readers.opening import check_reader, open_reader
 from workspacebench.readers.ranking import can_rank, rank_of
 from workspacebench.report.grid import Panel, ReadoutGrid, is_same
 from workspacebench.store.files import validate
+from workspacebench.subject import kernels
 from workspacebench.subject.borrowing import borrowed, ordinary_torch_modes
 from workspacebench.subject.loading import choose_device
 from workspacebench.subject.model import Subject
@@ -89,7 +90,7 @@ def read_grid(
     settings: ReaderSettings,
     hardware: Hardware,
 ) -> ReadoutGrid:
-    with ordinary_torch_modes(), ExitStack() as stack:
+    with ordinary_torch_modes(), kernels.restored(), ExitStack() as stack:
         if isinstance(model, str | os.PathLike):
             subject = hardware.load_without_weights(os.fspath(model))
         else:

@@ -98,7 +98,15 @@ def test_an_installed_kernel_is_used_only_where_it_is_right(
 
 
 def test_missing_kernels_are_named(caplog):
-    kernels.choose(tiny.subject("llama"))
-    assert not caplog.text
-    kernels.choose(tiny.subject("qwen3_5"))
+    with kernels.restored():
+        kernels.choose(tiny.subject("llama"))
+        assert not caplog.text
+        kernels.choose(tiny.subject("qwen3_5"))
     assert "pip install flash-linear-attention causal-conv1d" in caplog.text
+
+
+def test_cudnns_attention_is_off_only_for_the_run():
+    with borrowed(tiny.model(), tiny.tokenizer()) as subject:
+        kernels.choose(subject)
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()

@@ -1,7 +1,7 @@
-"""Gated DeltaNet's fast kernels, which transformers uses on a GPU wherever they are installed.
+"""Which attention kernels run on a GPU.
 
-We keep them only if they give what its plain torch code gives, and in a fit only if their
-gradients do too.
+transformers uses Gated DeltaNet's fast kernels wherever they are installed. We keep them only if
+they give what its plain torch code gives, and in a fit only if their gradients do too.
 """
 
 import importlib.util
@@ -32,14 +32,22 @@ _PASSES = (70, 9, 1)
 @contextmanager
 def restored() -> Iterator[None]:
     """Undoes what `choose` does, which holds for the whole process."""
-    before = getattr(hub_kernels, _SWITCH)
+    before, with_cudnn = getattr(hub_kernels, _SWITCH), torch.backends.cuda.cudnn_sdp_enabled()
     try:
         yield
     finally:
         setattr(hub_kernels, _SWITCH, before)
+        torch.backends.cuda.enable_cudnn_sdp(with_cudnn)
 
 
 def choose(subject: "Subject") -> None:
+    # torch prefers cuDNN's attention on recent GPUs. It compiles a plan for each new shape, and
+    # nearly every pass of ours has a new shape.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    _choose_linear_attention(subject)
+
+
+def _choose_linear_attention(subject: "Subject") -> None:
     """Warns of kernels that are missing, and switches off any that are wrong."""
     mixers = (m for m in subject.blocks.modules() if type(m).__name__.endswith("GatedDeltaNet"))
     if (mixer := next(mixers, None)) is None:
@@ -54,6 +62,7 @@ def choose(subject: "Subject") -> None:
         )
     if len(missing) == len(PACKAGES):
         return
+    logger.info("Checking the fast kernels; the first time, compiling them can take minutes")
     for probe, plain_when, what in (
         (_outputs, lambda: True, "results, so they are not used"),
         (_gradient, torch.is_grad_enabled, "gradients, so no fit uses them"),
