@@ -21,7 +21,6 @@ from workspacebench.subject.borrowing import borrowed
 from workspacebench.subject.runner import Runner
 
 Facts = dict[str, Any]
-LENS_PROMPTS = 8
 READ_ITEMS = 100
 PROSE_ITEMS = 24
 
@@ -77,10 +76,9 @@ def _gate(device: str) -> Facts:
 
 def _fit(device: str) -> Facts:
     models.write_corpus(corpus := Path("corpus.txt"))
-    options = {"jlens.prompts": LENS_PROMPTS}
-    facts = _evaluate(device, "fit", "jlens", "fit", limit=1, corpus=corpus, opt=options)
-    methods = json.loads(_fit_records()[0].read_text())["methods"]
-    return facts | {"prompts": LENS_PROMPTS, "methods": methods}
+    facts = _evaluate(device, "fit", "jlens", "fit", limit=1, corpus=corpus)
+    record = json.loads(_fit_records()[0].read_text())
+    return facts | {"prompts": record["n_prompts"], "methods": record["methods"]}
 
 
 def _fit_records() -> list[Path]:
