@@ -38,7 +38,7 @@ FITS = {  # the flags of `wsb fit`, for each reader that needs one
         "template": f"{TEXT} --minutes 1.5",
         "sae": f"{TEXT} --minutes 1.5",
         "selfie": "",  # the adapter that ships with the package is copied
-        "oracle": f"{LONG} --opt size=0.2",
+        "oracle": LONG,
         "nla": LONG,
     },
     # At these ranks a SelfIE adapter stays under 2 MB, so that it can ship.
