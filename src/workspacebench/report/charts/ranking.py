@@ -33,6 +33,11 @@ from workspacebench.report.wording import (
     printable,
 )
 
+_BESIDE = [(7, 9), (7, -9), (7, 13), (7, -13)]
+"""Places for a point's label, in pixels to the right and up."""
+_AWAY = [(90, side * step) for step in range(9, 70, 4) for side in (1, -1)]
+"""Where those are taken. A line then joins the label to its point."""
+
 
 def _left_out(readers: Sequence[str], why: str) -> str:
     return f"Left out, {why}: {listing(readers)}." if readers else ""
@@ -102,18 +107,20 @@ def _overall(scores: ResultSet, ranking: Ranking) -> Figure:
 
 
 def _spread_labels(data: Sequence[Datum], width: int, height: int) -> tuple[Interval, Interval]:
-    """Moves labels up or down until none overlaps. Returns the domains that this assumes."""
+    """Moves labels until none overlaps. Returns the domains that this assumes."""
     xs = 0.0, min(1.0, max(d["rate_high"] for d in data) * 1.2 + 0.05)
     ys = min(0.0, *(d["net_low"] for d in data)), max(0.1, *(d["net_high"] for d in data)) + 0.05
     per_x, per_y = (xs[1] - xs[0]) / width, (ys[1] - ys[0]) / height  # units a pixel
     boxes = [(d["rate"] - 5 * per_x, d["rate"] + 5 * per_x, d["net"]) for d in data]
     for datum in data:
-        left, length = datum["rate"] + 7 * per_x, 6.6 * len(datum["label"]) * per_x
-        near = [y for start, end, y in boxes if start < left + length and left < end]
-        tries = [datum["net"] + side * step * per_y for step in range(9, 70, 4) for side in (1, -1)]
-        free = (y for y in tries if y > ys[0] and all(abs(y - o) >= 12 * per_y for o in near))
-        datum["label_y"] = next(free, tries[0])
-        boxes.append((left, left + length, datum["label_y"]))
+        length = 6.6 * len(datum["label"]) * per_x
+        for right, up in [*_BESIDE, *_AWAY, _BESIDE[0]]:
+            left, y = datum["rate"] + right * per_x, datum["net"] + up * per_y
+            near = (other for start, end, other in boxes if start < left + length and left < end)
+            if y > ys[0] and all(abs(y - other) >= 12 * per_y for other in near):
+                break
+        datum.update(label_x=left, label_y=y, has_line=(right, up) in _AWAY)
+        boxes.append((left, left + length, y))
     return xs, ys
 
 
@@ -142,11 +149,15 @@ def net_and_hallucination(scores: ResultSet, ranking: Ranking) -> Figure | None:
         bars.encode(x="rate_low:Q", x2="rate_high:Q", y="net:Q"),
         bars.encode(x="rate:Q", y="net_low:Q", y2="net_high:Q"),
         base_chart()
+        .transform_filter("datum.has_line")
+        .mark_rule(color=GREY, size=1, strokeDash=[2, 2])
+        .encode(x="rate:Q", y="net:Q", x2="label_x:Q", y2="label_y:Q"),
+        base_chart()
         .mark_point(size=90)
         .encode(x=x.axis(tickCount=5), y=y.axis(tickCount=5), **style),
         base_chart()
-        .mark_text(align="left", dx=7, fontSize=12)
-        .encode(x="rate:Q", y="label_y:Q", text="label:N"),
+        .mark_text(align="left", fontSize=12)
+        .encode(x="label_x:Q", y="label_y:Q", text="label:N"),
     ).properties(
         width=width,
         height=height,
