@@ -20,6 +20,7 @@ class PlainPass:
         """`run` returns some of the last block's residuals, computed with no shortcut."""
         self._subject, self._residuals = subject, run().float()
         self._drift = 0.0
+        # Not later, on demand: by then `run` may take the very shortcut that is being tested.
         if subject.rounds_coarsely:
             self._drift = self._distance(_rounded_otherwise(subject, run))
 
