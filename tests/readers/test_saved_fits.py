@@ -156,3 +156,13 @@ def test_a_large_file_is_hashed_again_only_when_it_has_changed(tmp_path):
         file.write(b"1")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # as `cp -p` would
     assert checkpoints.file_hash(path) != first
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "weights.pt"])
+def test_others_may_read_saved_weights_as_they_may_any_new_file(tmp_path, name):
+    before = os.umask(0o027)
+    try:
+        checkpoints.save_tensors(tmp_path / name, {"weight": torch.ones(2)})
+    finally:
+        os.umask(before)
+    assert (tmp_path / name).stat().st_mode & 0o777 == 0o640

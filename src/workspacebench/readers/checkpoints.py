@@ -64,7 +64,11 @@ def save_tensors(path: Path, content: Any, metadata: dict[str, str] | None = Non
     """Atomically; as safetensors if the name says so, else with `torch.save`."""
     with replacing(path) as scratch:
         if path.suffix == ".safetensors":
+            scratch.touch()
+            usual = scratch.stat().st_mode
             safetensors.torch.save_file(content, scratch, metadata)
+            if scratch.stat().st_mode != usual:  # safetensors makes its files private to the owner
+                scratch.chmod(usual)
         else:
             with scratch.open("wb") as file:  # given a name, torch would store it in the file
                 torch.save(content, file)
