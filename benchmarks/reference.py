@@ -97,6 +97,7 @@ STEPS = {  # SIZE-NAME: the command, its readers, its families and any further f
     "1.7B-lenses-many": ("run", "logit,jlens,jpp", MANY),
     "1.7B-prose-many": ("run", PROSE, MANY),
     "1.7B-steer": ("run", f"logit,jlens,jpp,{PROSE}", "multihop", STEER),
+    "3B-fit-selfie": ("fit", "selfie"),
     "3B-logit": ("run", "logit", LEFT),
     "3B-jlens": ("run", "jlens", LEFT),
     "3B-selfie": ("run", "selfie", LEFT),
