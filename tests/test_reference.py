@@ -202,6 +202,19 @@ def test_the_tables_and_the_heat_map_tell_a_zero_from_no_result(summarized):
     assert shown["selfie", "multihop"] == ("(.25)", None)
 
 
+@pytest.mark.parametrize(
+    ("families", "said"),
+    [
+        (["typo"], ["only on typo"]),
+        ([family for family in built_in() if family != "poetry"], ["on all but poetry"]),
+        (built_in(), []),
+    ],
+)
+def test_the_page_names_the_families_that_a_model_lacks(summarized, docs, families, said):
+    text = page.text({}, {"S": summarized(jlens=[scored(family, 6) for family in families])})
+    assert re.findall(r"It has been run (.*?)\.", text) == said
+
+
 @pytest.fixture
 def adding(tmp_path, docs, capsys):
     """Publishes a reference run, and then adds a reader as the page says to."""

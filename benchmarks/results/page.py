@@ -8,6 +8,7 @@ from benchmarks.results import findings, tables
 from benchmarks.results.findings import Finding
 from benchmarks.results.summary import Summary
 from workspacebench.core.errors import BenchError
+from workspacebench.families.catalog import built_in
 from workspacebench.report import audit_tables, charts, drawing, formats
 from workspacebench.report.aggregate import other_judge_version
 from workspacebench.report.wording import SPLITS, figure, listing
@@ -102,6 +103,10 @@ def _conditions(summary: Summary) -> str:
     if header.tier == "quick":
         text += " In that tier a phrase reader gets at most three layers and two positions of an"
         text += " item, and a lens gets them all."
+    if unrun := [family for family in built_in() if family not in scores.families]:
+        few = len(scores.families) < len(unrun)
+        which = f"only on {listing(scores.families)}" if few else f"on all but {listing(unrun)}"
+        text += f" **It has been run {which}.**"
     if any(other_judge_version(e, scores.family_entries(e.family)[0]) for e in scores.entries):
         text += " **Its readers were scored by different versions of the judge.**"
     return text + "\n"
