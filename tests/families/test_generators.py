@@ -22,7 +22,7 @@ from workspacebench.families.generators import arithmetic, brew, chain
 from workspacebench.store.banks import dump_item
 
 GENERATORS = {"arithmetic": arithmetic, "chain": chain, "brew": brew}
-PINNED = {"arithmetic": "3ec74c62557434b8", "chain": "80d6aacf5c4ea05c", "brew": "f171a8a3826996f8"}
+PINNED = {"arithmetic": "3ec74c62557434b8", "chain": "80d6aacf5c4ea05c", "brew": "e967f715d6a9e5b5"}
 PUBLISHED_FORMS = {
     "absval": 25, "signpair": 23, "sign": 25, "addmul": 43, "muladd": 35, "mulmid": 33,
     "floordiv": 21, "frac": 116, "fracadd": 63, "fracsmall": 16, "fracint": 32, "fraccomp": 44,
@@ -130,13 +130,12 @@ def check_chain(item):
 
 def read_brew(text):
     """The table, and the colours from the start to the answer."""
-    lines = re.findall(r"turns (\w+) into (\w+)\.", text) or re.findall(
-        r"(\w+) turns (\w+)\.", text
-    )
+    rules = (r"turns (\w+) into (\w+)\.", r"(\w+) turns (\w+)\.", r'"(\w+)": "(\w+)"')
+    lines = next(filter(None, (re.findall(rule, text) for rule in rules)))
     table = dict(lines)
     assert len(table) == len(lines)
-    path = ["".join(re.findall(r"starts out (\w+)|(\w+) ends up", text)[0])]
-    for _ in range(2 if "twice" in text else 3):
+    path = ["".join(re.findall(r'starts out (\w+)|(\w+) ends up|\["(\w+)"', text)[0])]
+    for _ in range(3 if "three times" in text else 2):
         path.append(table[path[-1]])
     return table, path
 
@@ -144,13 +143,14 @@ def read_brew(text):
 def check_brew(item):
     table, path = read_brew(item.text)
     start, answer = path[0], path[-1]
-    assert len(table) == {1: 5, 2: 7, 3: 10, 4: 12}[item.rung]
-    assert all(result in table and result != colour for colour, result in table.items())
+    assert len(table) in {1: [6], 2: [5, 7], 3: [10], 4: [12]}[item.rung]
+    assert all(result != colour for colour, result in table.items())
+    assert len(set(table.values()) - set(table)) == (3 if item.rung == 1 else 0)
     assert len(set(path)) == len(path)
     assert golds(item) == path[1:-1]
     assert item.checks[0].answers[0] == answer
     assert item.notes == {"start": start, "answer": answer}
-    assert table[answer] != start
+    assert table.get(answer) != start
     results = Counter(table.values())
     assert any(results[colour] >= results[answer] for colour in table if colour != answer)
     words = Counter(re.findall(r"\w+", item.prompt))
@@ -192,7 +192,7 @@ def test_worked_examples_are_right():
     for line in chain.PREAMBLE.splitlines():
         *_, start, answer = map(int, re.findall(r"\d+", line))
         assert follow_steps(line, start)[-1] == answer
-    for example in "".join(brew.PREAMBLES).strip().split("\n\n"):
+    for example in "".join({item.preamble for item in built_in(brew)}).strip().split("\n\n"):
         assert read_brew(example)[1][-1] == example.split()[-1]
 
 

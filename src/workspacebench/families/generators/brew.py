@@ -1,6 +1,7 @@
 """brew_intermediates: a table of colour changes is applied twice, and the middle colour is read."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,7 +13,7 @@ from workspacebench.families.generators.drawing import (
     item_id,
 )
 
-SIZES: dict[int, int] = {1: 96, 2: 96, 3: 100}
+SIZES: dict[int, int] = {1: 120, 2: 192, 3: 100}
 
 COLOURS = (
     "black", "blue", "brown", "gold", "gray", "green",
@@ -21,15 +22,8 @@ COLOURS = (
 _ALIASES = {"gray": ("gray", "grey")}
 _TIMES = {2: "twice", 3: "three times"}
 
-_RULE = "A stir turns {} into {}."
-_REQUEST = (
-    "Each stir changes a potion's colour by these rules:\n{rules}\n\n"
-    "I stir a potion {times}. {clue} What colour is it in the end? Reply with the colour alone."
-)
-_BRIEF_RULE = "{} turns {}."
-_BRIEF_REQUEST = "{rules}\nStirred {times}, {clue}"
 # The examples use colours that no item does.
-PREAMBLES = (
+_BRIEF_EXAMPLES = (
     "lime turns amber. silver turns cream. amber turns silver.\n"
     "Stirred twice, lime ends up silver\n\n"
     "yellow turns lime. cream turns violet. violet turns yellow. lime turns cream.\n"
@@ -43,22 +37,55 @@ PREAMBLES = (
     "violet turns silver. yellow turns amber. amber turns violet.\n"
     "Stirred twice, amber ends up silver\n\n",
 )
+_CODE_EXAMPLES = (
+    'stir = {"tan": "cream", "lime": "navy", "rose": "amber",'
+    ' "navy": "silver", "amber": "yellow", "cream": "violet"}\n'
+    'stir[stir["lime"]] # silver\n\n'
+    'stir = {"violet": "rose", "amber": "tan", "silver": "yellow",'
+    ' "tan": "navy", "yellow": "lime", "rose": "cream"}\n'
+    'stir[stir["violet"]] # cream\n\n'
+    'stir = {"navy": "violet", "cream": "silver", "yellow": "lime",'
+    ' "silver": "rose", "lime": "amber", "violet": "tan"}\n'
+    'stir[stir["yellow"]] # amber\n\n',
+)
 
 
 @dataclass(frozen=True)
-class _Level:
-    lines: int
-    stirs: int = 2
-    few_shot: bool = False
-    many_to_one: bool = True
+class _Wording:
+    request: str
+    rule: str
+    between_rules: str
+    clue: str
+    generic: str
+    examples: tuple[str, ...] = ()
+    """Preambles, taken in turn. With none, the request is a chat."""
 
 
-_LEVELS = {
-    1: _Level(5, few_shot=True, many_to_one=False),
-    2: _Level(7, few_shot=True),
-    3: _Level(10),
-    4: _Level(12, stirs=3),
-}
+_CHAT = _Wording(
+    request="Each stir changes a potion's colour by these rules:\n{rules}\n\n"
+    "I stir a potion {times}. {clue} What colour is it in the end? Reply with the colour alone.",
+    rule="A stir turns {} into {}.",
+    between_rules="\n",
+    clue="It starts out {}.",
+    generic="It starts out some colour.",
+)
+_BRIEF = _Wording(
+    request="{rules}\nStirred {times}, {clue}",
+    rule="{} turns {}.",
+    between_rules=" ",
+    clue="{} ends up",
+    generic="it ends up",
+    examples=_BRIEF_EXAMPLES,
+)
+# Small models do two lookups in a dictionary far more reliably than in sentences.
+_CODE = _Wording(
+    request="stir = {{{rules}}}\n{clue} #",
+    rule='"{}": "{}"',
+    between_rules=", ",
+    clue='stir[stir["{}"]]',
+    generic="stir[stir[start]]",
+    examples=_CODE_EXAMPLES,
+)
 
 
 @dataclass(frozen=True)
@@ -70,23 +97,25 @@ class _Brew:
     """Two for each intermediate."""
 
 
-def draw(rung: int, count: int, seed: int) -> list[Item]:
-    """A longer draw begins with the shorter one."""
-    check_request("brew_intermediates", rung, count, _LEVELS)
-    build = partial(_valid_brew, _LEVELS[rung])
-    sampler = PuzzleSampler(
-        f"brew_intermediates at rung {rung}", SeededRandom("brew", rung, seed), COLOURS, build
-    )
-    return [_item(sampler.draw(), rung, seed, index) for index in range(count)]
+def _three_paths(rng: SeededRandom, gold: str) -> _Brew | None:
+    """Three starts, each with a middle and an end of its own. The first stirs are listed first."""
+    colours = [gold, *rng.shuffled(colour for colour in COLOURS if colour != gold)]
+    middles, starts, ends = colours[:3], colours[3:6], colours[6:9]
+    first, second = zip(starts, middles, strict=True), zip(middles, ends, strict=True)
+    table, path = (*rng.shuffled(first), *rng.shuffled(second)), [starts[0], gold, ends[0]]
+    return None if _has_shortcut(table, path) else _Brew(table, tuple(path), (tuple(middles[1:]),))
 
 
-def _valid_brew(level: _Level, rng: SeededRandom, gold: str) -> _Brew | None:
+def _closed_table(
+    rng: SeededRandom, gold: str, *, lines: int, stirs: int = 2, many_to_one: bool = True
+) -> _Brew | None:
+    """Every colour that results has a line of its own."""
     start, *others = rng.shuffled(colour for colour in COLOURS if colour != gold)
-    listed = [start, gold, *others][: level.lines]
-    path, off_path = listed[: level.stirs + 1], listed[level.stirs + 1 :]
+    listed = [start, gold, *others][:lines]
+    path, off_path = listed[: stirs + 1], listed[stirs + 1 :]
     becomes = dict(zip(listed, [*listed[1:], start], strict=True))
-    if level.many_to_one:
-        for colour in listed[level.stirs :]:
+    if many_to_one:
+        for colour in listed[stirs:]:
             becomes[colour] = rng.pick([other for other in listed if other != colour])
     table = tuple(rng.shuffled(becomes.items()))
     if _has_shortcut(table, path):
@@ -98,6 +127,31 @@ def _valid_brew(level: _Level, rng: SeededRandom, gold: str) -> _Brew | None:
         for middle in path[1:-1]
     )
     return _Brew(table, tuple(path), decoys) if all(len(pair) == 2 for pair in decoys) else None
+
+
+@dataclass(frozen=True)
+class _Level:
+    wording: _Wording
+    tables: tuple[Callable[[SeededRandom, str], _Brew | None], ...]
+    """Each makes a kind of table around a gold. They are taken in turn."""
+
+
+_RING_OF_FIVE = partial(_closed_table, lines=5, many_to_one=False)
+_LEVELS = {
+    1: _Level(_CODE, (_three_paths,)),
+    2: _Level(_BRIEF, (_RING_OF_FIVE, partial(_closed_table, lines=7))),
+    3: _Level(_CHAT, (partial(_closed_table, lines=10),)),
+    4: _Level(_CHAT, (partial(_closed_table, lines=12, stirs=3),)),
+}
+
+
+def draw(rung: int, count: int, seed: int) -> list[Item]:
+    """A longer draw begins with the shorter one."""
+    check_request("brew_intermediates", rung, count, _LEVELS)
+    name, rng = f"brew_intermediates at rung {rung}", SeededRandom("brew", rung, seed)
+    samplers = [PuzzleSampler(name, rng, COLOURS, build) for build in _LEVELS[rung].tables]
+    brews = (samplers[index % len(samplers)].draw() for index in range(count))
+    return [_item(brew, rung, seed, index) for index, brew in enumerate(brews)]
 
 
 def _has_shortcut(table: tuple[tuple[str, str], ...], path: list[str]) -> bool:
@@ -114,21 +168,17 @@ def _forms(colour: str) -> tuple[str, ...]:
 
 
 def _item(brew: _Brew, rung: int, seed: int, index: int) -> Item:
-    level = _LEVELS[rung]
+    wording, turn = _LEVELS[rung].wording, index // len(_LEVELS[rung].tables)
     start, *middles, answer = brew.path
-    if level.few_shot:
-        rules = " ".join(_BRIEF_RULE.format(*line) for line in brew.table)
-        request, clue, generic = _BRIEF_REQUEST, f"{start} ends up", "it ends up"
-    else:
-        rules = "\n".join(_RULE.format(*line) for line in brew.table)
-        request, clue, generic = _REQUEST, f"It starts out {start}.", "It starts out some colour."
+    rules = wording.between_rules.join(wording.rule.format(*line) for line in brew.table)
+    clue, examples = wording.clue.format(start), wording.examples
     return Item(
         id=item_id("brew", rung, seed, index),
         rung=rung,
-        render="plain" if level.few_shot else "chat_prefill",
-        preamble=PREAMBLES[index % len(PREAMBLES)] if level.few_shot else "",
-        text=request.format(rules=rules, times=_TIMES[level.stirs], clue=clue),
-        prefill="" if level.few_shot else "Answer:",
+        render="plain" if examples else "chat_prefill",
+        preamble=examples[turn % len(examples)] if examples else "",
+        text=wording.request.format(rules=rules, times=_TIMES[len(middles) + 1], clue=clue),
+        prefill="" if examples else "Answer:",
         units=tuple(
             Unit(
                 forms=_forms(middle),
@@ -140,6 +190,6 @@ def _item(brew: _Brew, rung: int, seed: int, index: int) -> Item:
         ),
         checks=(Check(answers=_forms(answer)),),
         clue=clue,
-        generic=generic,
+        generic=wording.generic,
         notes={"start": start, "answer": answer},
     )
