@@ -247,18 +247,19 @@ def test_a_file_judged_against_a_run_has_it_without_torch(tmp_path, monkeypatch)
     assert "this run has not measured it" in judged()["present_reason"]
 
 
-def figures_of_20(right_by_cells, right_by_words):
-    """Each item has an even chance."""
+def figures_of_20(right_by_cells, *right_by_words):
+    """Each item has an even chance. The words have a count for each comparison."""
+    count = len(right_by_words)
     saved = {
         str(n): ItemPresence(
-            fold=0,
+            fold=n % 5,
             positions=(-1,),
-            cells=[[[(n < right_by_cells, 0.5)]]],
-            control=[(n < right_by_words, 0.5)],
+            cells=[[[(n < right_by_cells, 0.5)]]] * count,
+            control=[(n < right, 0.5) for right in right_by_words],
         )
         for n in range(20)
     }
-    presence = Presence(gate_key="", layers=(1,), margins=[[[[0.0]]]], items=saved)
+    presence = Presence(gate_key="", layers=(1,), margins=[[[[0.0]]] * count] * 5, items=saved)
     return figures(presence, [Item(id=id, text="x") for id in saved], [1], Plan())
 
 
@@ -266,6 +267,12 @@ def figures_of_20(right_by_cells, right_by_words):
 def test_a_control_below_chance_adds_nothing_to_the_difference(right_by_words, control, gain):
     found = figures_of_20(12, right_by_words)
     assert (found["present_control"], found["present_gain"]) == pytest.approx((control, gain))
+
+
+@pytest.mark.parametrize("right_by_words", [(20, 10), (10, 20)])
+def test_words_that_fail_on_one_set_of_foils_do_not_give_the_gold_away(right_by_words):
+    found = figures_of_20(20, *right_by_words)
+    assert (found["present_control"], found["present_gain"]) == pytest.approx((0, 1))
 
 
 def test_the_difference_from_the_control_runs_from_minus_2_to_1():

@@ -64,15 +64,15 @@ def figures(
     if untested := [layer for layer in layers if layer not in presence.layers]:
         raise NotMeasured(f"the run did not read layer {untested[0]}; add it with --layers")
     margins, at_layers = np.array(presence.margins), np.isin(presence.layers, layers)
+    hardest_for_words = [_hardest_for_words(presence, fold) for fold in range(len(margins))]
     tested, of_cells, of_words = [], [], []
     for item in items:
         if saved := presence.items.get(item.id):
             at_positions = np.isin(saved.positions, plan.positions.get(item.id, saved.positions))
             if (given := np.outer(at_layers, at_positions)).any():
-                cell, words = _chosen(saved, np.where(given, margins[saved.fold], -np.inf))
                 tested.append(item)
-                of_cells.append(cell)
-                of_words.append(words)
+                of_cells.append(_chosen(saved, np.where(given, margins[saved.fold], -np.inf)))
+                of_words.append(saved.control[hardest_for_words[saved.fold]])
     require_enough(tested)
     present, control = _above_chance(tested, of_cells), _above_chance(tested, of_words)
     if not any(each.count for each in present) or not any(each.count for each in control):
@@ -99,14 +99,27 @@ def figures(
     return fields
 
 
-def _chosen(saved: ItemPresence, margins: np.ndarray) -> tuple[Guess, Guess]:
-    """The cells' guess and the words', in the comparison whose best cell is the worst.
+def _chosen(saved: ItemPresence, margins: np.ndarray) -> Guess:
+    """The cells' guess, in the comparison whose best cell is the worst.
 
     `margins` [comparisons, layers, positions] are of the other folds' items.
     """
     hardest = int(margins.max(axis=(1, 2)).argmin())
     layer, position = np.unravel_index(margins[hardest].argmax(), margins.shape[1:])
-    return saved.cells[hardest][layer][position], saved.control[hardest]
+    return saved.cells[hardest][layer][position]
+
+
+def _hardest_for_words(presence: Presence, fold: int) -> int:
+    """The comparison in which the control does worst on the other folds' items.
+
+    It need not be the cells' hardest. Words may tell a gold from answers that are not in the
+    prompt, and yet not from the decoys that are.
+    """
+    guesses = np.array([each.control for each in presence.items.values() if each.fold != fold])
+    hit, chance = guesses.mean(0).T  # each [comparisons]
+    # Where chance is 1, the items have one gold, and the words tell nothing.
+    rates = np.divide(hit - chance, 1 - chance, out=np.zeros_like(hit), where=chance < 1)
+    return int(rates.argmin())
 
 
 def _above_chance(items: Sequence[Item], guesses: Sequence[Guess]) -> list[stats.Observation]:
