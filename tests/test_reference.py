@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from itertools import cycle
 
 import pytest
 import tiny
@@ -169,6 +170,22 @@ def test_the_nla_must_hallucinate_more_than_every_other_reader(summarized, oracl
     assert tables.judge_errors([finding]).grid()[1][2:4] == ["31%", "7%"]  # it misses false ones
 
 
+def on_rungs(family, *rungs):
+    made = scored(family, 0)
+    rows = [row.model_copy(update={"rung": rung}) for row, rung in zip(made.rows, cycle(rungs))]
+    return made.model_copy(update={"rows": tuple(rows)})
+
+
+def coverage_of(found):
+    return [int(row[1]) for row in tables.coverage({"S": found}).grid()[1:]]
+
+
+def test_coverage_tells_easy_items_and_golds_that_the_words_give_away(summarized):
+    given_away = {"present": 0.9, "present_ci95": (0.8, 1.0), "present_gain_ci95": (-0.1, 0.2)}
+    own = [scored("typo", 0, **given_away), on_rungs("poetry", 3), on_rungs("multihop", 3, 1)]
+    assert coverage_of(summarized(jlens=own)) == [3, 3, 1, 1, 0, 0]
+
+
 def test_the_tables_and_the_heat_map_tell_a_zero_from_no_result(summarized):
     gain = {"prompt_only": Estimate(value=0.5, ci95=(0.2, 0.9))}
     there = {"present": 0.9, "present_ci95": (0.8, 1.0), "present_gain_ci95": (0.5, 1.0)}
@@ -194,7 +211,7 @@ def test_the_tables_and_the_heat_map_tell_a_zero_from_no_result(summarized):
         ["model cannot do the task", "poetry 3/80"],
         ["there, and missed", "typo"],
     ]
-    assert [row[1] for row in tables.coverage({"S": found}).grid()[1:]] == ["4", "4", "1", "3"]
+    assert coverage_of(found) == [4, 4, 0, 1, 1, 3]
     cells = page.figures("S", found)["S-net-and-present.svg"].spec["datasets"]["rows"]
     shown = {(c["reader"], c["family"]): (c["label"], c.get("x")) for c in cells}
     assert shown["(present)", "typo"] == (".90", 0.9) and shown["jlens", "typo"] == (".00†", 0)

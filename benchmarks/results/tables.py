@@ -6,6 +6,7 @@ from statistics import fmean
 
 from benchmarks.results.findings import Finding, writes_phrases
 from benchmarks.results.summary import ReaderInfo, Summary, common
+from workspacebench.core.items import TOP_RUNG
 from workspacebench.core.results import MIN_ITEMS, Estimate
 from workspacebench.families.catalog import INTROSPECTION, built_in
 from workspacebench.report import caveats, floors
@@ -190,6 +191,11 @@ def _has_present(entries: Sequence[Entry]) -> bool:
     return entry is not None and side_of_zero(entry.results.numbers.extras.present_ci95) > 0
 
 
+def _beats_its_control(entries: Sequence[Entry]) -> bool:
+    entry = widest_present(entries)
+    return entry is not None and side_of_zero(entry.results.numbers.extras.present_gain_ci95) > 0
+
+
 def _families_where(summary: Summary, holds: Callable[[Sequence[Entry]], bool]) -> set[str]:
     return {f for f in _published() if holds(summary.scores.family_entries(f))}
 
@@ -202,10 +208,18 @@ def coverage(summaries: Mapping[str, Summary]) -> Table:
     def measured(entries: Sequence[Entry]) -> bool:
         return any(state(entry.results) == "measured" for entry in entries)
 
+    def scored(entries: Sequence[Entry]) -> bool:
+        return measured(entries) or _is_weak(entries)
+
+    def is_standard(entries: Sequence[Entry]) -> bool:
+        return scored(entries) and any(entry.rungs == (TOP_RUNG,) for entry in entries)
+
     tests: dict[str, Callable[[Sequence[Entry]], bool]] = {
-        f"scored on {MIN_ITEMS} or more items": lambda each: measured(each) or _is_weak(each),
-        "the same, with a judge that is not weak": measured,
+        f"scored on {MIN_ITEMS} or more items": scored,
+        "scored by a judge that is not weak": measured,
+        "scored on the standard rung alone": is_standard,
         "present clears 0": _has_present,
+        "present is clearly above its control": _beats_its_control,
         "some reader clears every floor": lambda each: any(floors.cleared(e.results) for e in each),
     }
     rows = []
@@ -214,4 +228,5 @@ def coverage(summaries: Mapping[str, Summary]) -> Table:
         if len(found) > 1:
             found["any model"] = set().union(*found.values())
         rows.append({"families": Cell(name)} | {k: Cell(len(v)) for k, v in found.items()})
-    return Table.from_rows(f"Of the {len(_published())} published families", rows)
+    remark = "A model that fails the standard rung gets easier items, as each family's page says."
+    return Table.from_rows(f"Of the {len(_published())} published families", rows, [remark])
