@@ -82,8 +82,9 @@ def test_a_generator_draws_past_the_built_in_items_and_none_twice():
 
 
 def test_a_generator_is_not_drawn_on_for_what_guessing_would_pass():
-    pool = filled(catalog.load_family("brew_intermediates"), at_rates({1: 0.25}), tries=500)
-    assert 0 < len(kept(pool)) < 40
+    brews = catalog.load_family("brew_intermediates")
+    pool = filled(brews, at_rates({1: 0.25}), target=100, tries=1000)
+    assert 0 < len(kept(pool)) < 100 and pool.gated < 1000
     assert {candidate.variant.origin for candidate in pool.tried} == {"bank"}
 
 
